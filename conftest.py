@@ -23,7 +23,6 @@ PART_OF_PATH = {
     "tests/test_docs.py": "docs",
     "tests/test_spec.py": "docs",
     "tests/formats": "formats",
-    "tests/containers": "formats",
     "tests/matlab": "matlab",
     "tests/c": "c",
 }

@@ -24,7 +24,9 @@ from torch.distributed.tensor import Shard, distribute_tensor
 
 from benchmarks import models
 from tensorpack._formats.dcp.rank_file import ListedFile, new_file_name
-from tensorpack.distributed import StorageReader, StorageWriter, _save
+from tensorpack.distributed import _save
+from tensorpack.distributed._load import StorageReader
+from tensorpack.distributed._save import StorageWriter
 from tests.distributed.ranks import run_ranks
 
 WRITERS = {"tensorpack": StorageWriter, "torch": dcp.FileSystemWriter}

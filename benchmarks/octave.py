@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import tensorpack
-from tensorpack._shipped import data_folder
+from tensorpack._cli.shipped import data_folder
 
 Shapes = dict[str, tuple[int, ...]]
 

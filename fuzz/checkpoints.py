@@ -9,9 +9,10 @@ from unittest.mock import patch
 
 from fuzz.reading import read_all
 from tensorpack import TensorPackError
-from tensorpack._formats import open_source
+from tensorpack._formats.opening import open_source
 from tensorpack._io.file_object import ObjectInput
-from tensorpack._source import Source, SourceOptions
+from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import Source
 
 SAMPLES = Path(__file__).parent.parent / "fixtures/sources/tensorflow"
 FOLDERS = ("all_types", "sliced")  # Their shards have different endings.

@@ -12,8 +12,8 @@ import numpy as np
 
 import tensorpack
 from tensorpack import TensorPackError
+from tensorpack._base.dtypes import DTYPES
 from tensorpack._cli.pack import command as pack_command
-from tensorpack._dtypes import DTYPES
 
 DUMPS = Path(__file__).parent.parent / "fixtures/sources/raw"
 CHOICE_BYTES = 3  # A raw input starts with this many bytes, which choose the options.

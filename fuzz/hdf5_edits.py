@@ -17,12 +17,13 @@ import numpy as np
 from fuzz.reading import read_all
 from tensorpack import TensorPackError
 from tensorpack._formats import hdf5, keras
-from tensorpack._formats.hdf5_objects import Dataset, Group, read_root
+from tensorpack._formats._shared.hdf5.objects import Dataset, Group, read_root
+from tensorpack._formats._shared.numpy_arrays import Field
 from tensorpack._formats.keras.config import parse_config
-from tensorpack._formats.numpy_types import Field
 from tensorpack._io.file_object import ObjectInput
-from tensorpack._source import Source, SourceOptions
 from tensorpack._source.nested import finish_tree
+from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
 
 SOURCES = Path(__file__).parent.parent / "fixtures/sources"
@@ -52,7 +53,7 @@ AWKWARD_ARRAYS = (
 def without_child():
     """Has h5py read in this process, which is faster, and safe for a file that is sound."""
     return patch(
-        "tensorpack._formats.hdf5_objects.objects.read_in_child",
+        "tensorpack._formats._shared.hdf5.objects.read_in_child",
         lambda source, read, library: read(source),
     )
 

@@ -3,8 +3,8 @@
 import struct
 import zlib
 
-from tensorpack._layout.plan import plan_file
 from tensorpack._tensor.core import to_array
+from tensorpack._tpk.layout.plan import plan_file
 
 
 def read_all(source) -> None:

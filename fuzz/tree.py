@@ -11,11 +11,11 @@ import numpy as np
 
 import tensorpack
 from fixtures.tree_cases import VALID
-from tensorpack._checkpoint.context import RestoreOptions
-from tensorpack._checkpoint.to_values import to_values
-from tensorpack._reader.tpk_file import open_tpk
-from tensorpack._tree.table.decode import decode_tree
-from tensorpack._tree.table.encode import encode_tree
+from tensorpack._tpk.reading.tpk_file import open_tpk
+from tensorpack._tpk.tree.decode import decode_tree
+from tensorpack._tpk.tree.encode import encode_tree
+from tensorpack._values.context import RestoreOptions
+from tensorpack._values.to_values import to_values
 
 _OPTIONS = RestoreOptions(numpy=True, classes=[Namespace])
 

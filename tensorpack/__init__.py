@@ -11,7 +11,7 @@ docs/architecture.md shows how the private packages fit together.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from tensorpack._errors import TensorPackError, TensorPackWarning
+from tensorpack._base.errors import TensorPackError, TensorPackWarning
 
 __version__ = "1.0.0"
 
@@ -20,21 +20,22 @@ if TYPE_CHECKING:
     from tensorpack._analysis.doctor import doctor
     from tensorpack._analysis.show import show
     from tensorpack._analysis.stats import stats
-    from tensorpack._checkpoint.restore import restore
-    from tensorpack._checkpoint.save import save
-    from tensorpack._convert.listing import info
-    from tensorpack._convert.load import load
-    from tensorpack._convert.pack import pack
-    from tensorpack._convert.report import Report
-    from tensorpack._convert.unpack import unpack
-    from tensorpack._convert.verify import verify
-    from tensorpack._dataset.collate import numpy_collate
-    from tensorpack._dataset.dataset import Dataset
-    from tensorpack._notes import Note
-    from tensorpack._reader.reader import Reader, TensorInfo, read
-    from tensorpack._writer.incremental import Writer
-    from tensorpack._writer.update import update
-    from tensorpack._writer.write import write
+    from tensorpack._api.collate import numpy_collate
+    from tensorpack._api.dataset import Dataset
+    from tensorpack._api.info import info
+    from tensorpack._api.load import load
+    from tensorpack._api.pack import pack
+    from tensorpack._api.read import Reader, read
+    from tensorpack._api.report import Report
+    from tensorpack._api.restore import restore
+    from tensorpack._api.save import save
+    from tensorpack._api.unpack import unpack
+    from tensorpack._api.update import update
+    from tensorpack._api.verify import verify
+    from tensorpack._api.write import write
+    from tensorpack._api.writer import Writer
+    from tensorpack._base.notes import Note
+    from tensorpack._tpk.reading.tpk_file import TensorInfo
 
 __all__ = [
     "Dataset",
@@ -64,27 +65,27 @@ __all__ = [
 
 # Each name's module is imported on first use, so a program pays only for what it calls.
 _HOMES = {
-    "Dataset": "_dataset.dataset",
-    "Note": "_notes",
-    "Reader": "_reader.reader",
-    "Report": "_convert.report",
-    "TensorInfo": "_reader.reader",
-    "Writer": "_writer.incremental",
+    "Dataset": "_api.dataset",
+    "Note": "_base.notes",
+    "Reader": "_api.read",
+    "Report": "_api.report",
+    "TensorInfo": "_api.read",
+    "Writer": "_api.writer",
     "diff": "_analysis.diff",
     "doctor": "_analysis.doctor",
-    "info": "_convert.listing",
-    "load": "_convert.load",
-    "numpy_collate": "_dataset.collate",
-    "pack": "_convert.pack",
-    "read": "_reader.reader",
-    "restore": "_checkpoint.restore",
-    "save": "_checkpoint.save",
+    "info": "_api.info",
+    "load": "_api.load",
+    "numpy_collate": "_api.collate",
+    "pack": "_api.pack",
+    "read": "_api.read",
+    "restore": "_api.restore",
+    "save": "_api.save",
     "show": "_analysis.show",
     "stats": "_analysis.stats",
-    "unpack": "_convert.unpack",
-    "update": "_writer.update",
-    "verify": "_convert.verify",
-    "write": "_writer.write",
+    "unpack": "_api.unpack",
+    "update": "_api.update",
+    "verify": "_api.verify",
+    "write": "_api.write",
 }
 
 if not TYPE_CHECKING:

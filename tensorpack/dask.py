@@ -10,24 +10,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorpack._arithmetic import align_up
-from tensorpack._dtypes import STRING, Array, DType, from_numpy
-from tensorpack._errors import import_extra, refusal, system_calls
-from tensorpack._format_table import extension_notes
+from tensorpack._api.memory import name_values
+from tensorpack._api.write import as_tensor, attach
+from tensorpack._base.arithmetic import align_up
+from tensorpack._base.dtypes import STRING, Array, DType, from_numpy
+from tensorpack._base.errors import import_extra, refusal, system_calls
+from tensorpack._base.notes import warn_of
+from tensorpack._formats.table import extension_notes
 from tensorpack._io.input import MIB
 from tensorpack._io.locate import PathLike, StorageOptions
 from tensorpack._io.output import Output
 from tensorpack._io.temporary import discard, temporary_name
-from tensorpack._layout.header import ALIGNMENT
-from tensorpack._layout.plan import plan_file
-from tensorpack._notes import warn_of
-from tensorpack._reader.tpk_file import Bookmark, open_tpk
 from tensorpack._tensor.codec import group_size
 from tensorpack._tensor.core import ByteOrder, Order, Shape, Tensor, to_array, unread
-from tensorpack._tree.memory import name_values
-from tensorpack._writer.assemble import Assembler, check_orders, write_tensors
-from tensorpack._writer.pieces import Fragment, checksums_from, write_piece
-from tensorpack._writer.write import as_tensor, attach
+from tensorpack._tpk.layout.header import ALIGNMENT
+from tensorpack._tpk.layout.plan import plan_file
+from tensorpack._tpk.reading.tpk_file import Bookmark, open_tpk
+from tensorpack._tpk.writing.assemble import Assembler, check_orders, write_tensors
+from tensorpack._tpk.writing.pieces import Fragment, checksums_from, write_piece
 
 __all__ = ["from_tpk", "to_tpk"]
 

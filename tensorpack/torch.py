@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorpack._convert.load import load as _load
-from tensorpack._errors import refusal
+from tensorpack._api.load import load as _load
+from tensorpack._api.write import write as _write
+from tensorpack._base.errors import refusal
 from tensorpack._io.locate import Location
 from tensorpack._tensor.torch_values import from_array
 from tensorpack._tensor.views import elements_reached
-from tensorpack._writer.write import write as _write
 
 if TYPE_CHECKING:
     import torch

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorpack
-from tests.reader.test_reader import damage
+from tests.api.test_read import damage
+from tests.api.test_write import written
 from tests.strategies import arrays, orders
 from tests.support import facts, refused
-from tests.writer.test_write import written
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")

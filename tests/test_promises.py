@@ -10,7 +10,7 @@ from importlib import import_module
 import pytest
 
 import tensorpack
-from tensorpack import _errors, _notes
+from tensorpack._base import errors, notes
 from tensorpack._cli import COMMANDS, cli
 from tests.support import ROOT, VALID
 
@@ -64,8 +64,8 @@ def surface():
             for flag in parameter.opts:
                 for choice in getattr(parameter.type, "choices", [""]):
                     yield f"$ tensorpack {name} {flag} {choice}".strip()
-    yield from (f"error code {code}" for code in typing.get_args(_errors.Code))
-    yield from (f"note kind {kind}" for kind in typing.get_args(_notes.Kind))
+    yield from (f"error code {code}" for code in typing.get_args(errors.Code))
+    yield from (f"note kind {kind}" for kind in typing.get_args(notes.Kind))
 
 
 def test_the_public_surface_is_the_pinned_one():

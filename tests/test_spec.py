@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tensorpack import _checksum, _dtypes, _errors
-from tensorpack._layout.header import HEADER, RECORD
+from tensorpack._base import checksum, dtypes, errors
+from tensorpack._tpk.layout.header import HEADER, RECORD
 from tests.support import INVALID, ROOT, VALID
 
 SPEC = (ROOT / "SPEC.md").read_text(encoding="utf-8")
@@ -37,7 +37,7 @@ def test_field_tables_match_the_declarations(table, declared):
 
 def test_the_type_table_matches_the_code():
     listed = [(int(code), name, int(bits)) for code, name, bits, _ in rows("| Code | Name")[0]]
-    assert listed == [(dtype.code, dtype.name, dtype.bits) for dtype in _dtypes.DTYPES]
+    assert listed == [(dtype.code, dtype.name, dtype.bits) for dtype in dtypes.DTYPES]
 
 
 @pytest.mark.skipif(
@@ -45,7 +45,7 @@ def test_the_type_table_matches_the_code():
     reason="this version of onnx lacks the newest types",
 )
 def test_the_type_codes_are_those_of_onnx():
-    for dtype in _dtypes.DTYPES:
+    for dtype in dtypes.DTYPES:
         assert onnx.helper.tensor_dtype_to_np_dtype(dtype.code) == dtype.numpy
 
 
@@ -72,7 +72,7 @@ def test_every_rule_has_a_fixture_with_its_code():
 def test_every_error_code_is_documented():
     page = (ROOT / "docs/reliability.md").read_text(encoding="utf-8")
     listed = {code for row in rows("| Code | Cause", page)[0] for code in row[0].split("`, `")}
-    assert listed == set(get_args(_errors.Code))
+    assert listed == set(get_args(errors.Code))
 
 
 def test_the_hex_dump_is_the_example_file():
@@ -96,5 +96,5 @@ def test_the_frame_dump_is_the_end_of_the_compressed_example():
 
 
 def test_the_checksum_is_zlibs():
-    assert _checksum.crc32(b"123456789") == zlib.crc32(b"123456789") == 0xCBF43926
+    assert checksum.crc32(b"123456789") == zlib.crc32(b"123456789") == 0xCBF43926
     assert "0xCBF43926" in SPEC

@@ -8,7 +8,7 @@ import pytest
 
 import tensorpack
 from tensorpack.torch import load_file, load_model, save_file, save_model
-from tests.formats.test_pytorch_with_torch import TYPES, random_tensor, torch_facts
+from tests.formats.pytorch.test_pytorch_with_torch import TYPES, random_tensor, torch_facts
 from tests.support import refused
 
 pytestmark = pytest.mark.torch

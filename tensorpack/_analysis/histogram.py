@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorpack._analysis.stats import TensorStats
 from tensorpack._analysis.values import to_real
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 from tensorpack._tensor.core import Tensor, element_chunks
 
 

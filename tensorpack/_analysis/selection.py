@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorpack._dtypes import STRING, Array
+from tensorpack._base.dtypes import STRING, Array
 from tensorpack._tensor.boxes import boxes
 from tensorpack._tensor.core import Shape, Tensor, from_elements, from_strings
 from tensorpack._tensor.indexing import take

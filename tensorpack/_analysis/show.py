@@ -12,10 +12,11 @@ from tensorpack._analysis.plot import check_plot, write_plot
 from tensorpack._analysis.selection import parse_index, select
 from tensorpack._analysis.stats import TensorStats, tensor_stats
 from tensorpack._analysis.values import to_double
-from tensorpack._errors import TensorPackError, not_found, refusal
-from tensorpack._formats import open_source
+from tensorpack._base.errors import TensorPackError, not_found, refusal
+from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source import Source, SourceOptions
+from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.indexing import take
 

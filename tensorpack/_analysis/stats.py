@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorpack._analysis.values import is_graph_constant, to_real
-from tensorpack._dtypes import STRING, Array
-from tensorpack._formats import open_source
+from tensorpack._base.dtypes import STRING, Array
+from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source import Source, SourceOptions
+from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor, element_chunks
-from tensorpack._transforms.names import aliases, matching, one_name_each
+from tensorpack._tensor.transforms.names import aliases, matching, one_name_each
 
 # The square of a double overflows above 2**512, and loses its digits below 2**-511. Values whose
 # exponent is beyond this one, which leaves room for their sum, are scaled before they are squared.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorpack._dtypes import STRING, Array, DType
+from tensorpack._base.dtypes import STRING, Array, DType
 from tensorpack._tensor.core import (
     CHUNK,
     Shape,
@@ -15,8 +15,8 @@ from tensorpack._tensor.core import (
     read_elements,
     to_array,
 )
+from tensorpack._tensor.transforms.cast import round_to
 from tensorpack._tensor.views import dense_strides, gather_range
-from tensorpack._transforms.cast import round_to
 
 # Each read of a transposed tensor passes over most of its stored bytes. So a caller that streams
 # the tensor is served from slabs of this many bytes, to keep the passes few.

@@ -18,8 +18,8 @@ from typing import Any, NoReturn
 import click
 
 from tensorpack import __version__
+from tensorpack._base.errors import TensorPackError
 from tensorpack._cli.output import EXIT_FAILED, fail
-from tensorpack._errors import TensorPackError
 from tensorpack._io.temporary import clean_up_on_termination
 
 # In the order in which --help lists them.

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import click
 
+from tensorpack._api.info import Listed, Listing, info
+from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
 from tensorpack._cli.info_tree import print_tree
 from tensorpack._cli.layers import print_layers
 from tensorpack._cli.options import json_option
 from tensorpack._cli.wording import counted, hidden_constants_text, size_text
-from tensorpack._convert.listing import Listed, Listing, info
-from tensorpack._layout.header import COMPRESSED_ENCODING
-from tensorpack._notes import shape_text
 from tensorpack._tensor.core import AttrValue, order_matters
+from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
 
 # Without --all, metadata is kept short enough to leave the tensors on the screen.
 _MOST_METADATA_ENTRIES = 12

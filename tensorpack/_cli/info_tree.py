@@ -1,7 +1,7 @@
 """`tensorpack info --tree`."""
 
+from tensorpack._api.info_tree import TreeEntry, list_tree
 from tensorpack._cli import output
-from tensorpack._convert.outline import Part, outline
 
 # Without --all, long lists and texts are cut short. A dict is always shown whole.
 _MOST_ITEMS = 20
@@ -10,7 +10,7 @@ _INDENT = "  "
 
 
 def print_tree(file: str, show_all: bool, as_json: bool) -> None:
-    found = outline(file)
+    found = list_tree(file)
     if as_json:
         output.print_json(found)
         return
@@ -20,7 +20,7 @@ def print_tree(file: str, show_all: bool, as_json: bool) -> None:
         output.say(note.message)
 
 
-def _print_parts(holder: Part, prefix: str, indent: str, show_all: bool) -> None:
+def _print_parts(holder: TreeEntry, prefix: str, indent: str, show_all: bool) -> None:
     shown = holder.parts
     if not show_all and holder.kind != "dict":
         shown = shown[:_MOST_ITEMS]

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 
+from tensorpack._api.info_layers import outline
+from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
 from tensorpack._cli.wording import counted
-from tensorpack._notes import shape_text
-from tensorpack._outline import outline
-from tensorpack._outline.layer import OutlineLayer, Setting
+from tensorpack._formats._shared.outline import OutlineLayer, Setting
 
 _INDENT = "  "
 _DEEPEST_INDENT = 20

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tensorpack._cli.output import say
-from tensorpack._shipped import data_folder, refuse_foreign_file, write_file
+from tensorpack._cli.shipped import data_folder, refuse_foreign_file, write_file
 
 _FILE_NAME = "tpk.lua"
 # Every version of the library has these words in its opening comment.

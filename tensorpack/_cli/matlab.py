@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tensorpack._matlab import export
+from tensorpack._cli.matlab_bundle import export
 
 
 @click.command("matlab")

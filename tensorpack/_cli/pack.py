@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from tensorpack._api.pack import pack
 from tensorpack._cli.options import choice_option, json_option, pairs_option
 from tensorpack._cli.output import progress_bar
 from tensorpack._cli.summary import print_summary
 from tensorpack._cli.transform_options import no_limit_option, selection_options, value_options
-from tensorpack._convert.pack import pack
-from tensorpack._format_table import FORMATS
-from tensorpack._layout.header import ALIGNMENT
+from tensorpack._formats.table import FORMATS
+from tensorpack._tpk.layout.header import ALIGNMENT
 
 # A headerless dump is asked for with --raw, which also gives its tensors.
 _SOURCE_FORMATS = [name for name in FORMATS if name != "raw"]

@@ -5,12 +5,12 @@ import numpy as np
 
 from tensorpack._analysis.show import Shown, show
 from tensorpack._analysis.stats import TensorStats
-from tensorpack._arithmetic import ceil_div
+from tensorpack._base.arithmetic import ceil_div
+from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.stats import non_finite_text
 from tensorpack._cli.wording import number_text
-from tensorpack._notes import shape_text
 
 # Both are counts of characters.
 _LONGEST_BAR = 40

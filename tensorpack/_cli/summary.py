@@ -1,8 +1,8 @@
 """The summary that `pack` and `unpack` end with."""
 
+from tensorpack._api.report import Report
 from tensorpack._cli.output import print_json, say
 from tensorpack._cli.wording import counted, size_text
-from tensorpack._convert.report import Report
 
 # These notes point to a likely mistake: a source with no tensors, or a misleading extension.
 _WARNING_KINDS = frozenset({"empty", "extension"})

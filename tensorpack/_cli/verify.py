@@ -4,10 +4,10 @@ import sys
 
 import click
 
+from tensorpack._api.verify import verify
+from tensorpack._base.errors import DAMAGE_CODES, TensorPackError
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
-from tensorpack._convert.verify import verify
-from tensorpack._errors import DAMAGE_CODES, TensorPackError
 
 
 @click.command()

@@ -3,7 +3,7 @@
 import os
 import re
 
-from tensorpack._errors import FolderError, MissingFileError, refusal, refusal_of_type
+from tensorpack._base.errors import FolderError, MissingFileError, refusal, refusal_of_type
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, is_url, open_input

@@ -4,14 +4,16 @@ import io
 from collections.abc import Collection, Mapping
 from typing import IO
 
-from tensorpack._containers.zip import Archive, Member, new_archive, new_member, open_archives
-from tensorpack._errors import TensorPackError
-from tensorpack._formats.npy.source import MAGIC, add_array, add_objects, read_header
+from tensorpack._base.errors import TensorPackError
+from tensorpack._base.names import UniqueNames
+from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._formats._shared.zip.archive import Archive, open_archives
+from tensorpack._formats._shared.zip.member import Member
+from tensorpack._formats._shared.zip.write import new_archive, new_member
+from tensorpack._formats.npy.source import MAGIC, add_array, add_object_array, read_header
 from tensorpack._formats.npy.target import write_arrays
-from tensorpack._notes import Note, Topic, summarize
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Attrs, Tensor
-from tensorpack._unique import UniqueNames
 
 _SUFFIX = ".npy"
 
@@ -58,7 +60,7 @@ def _add_member(source: Source, name: str, member: Member) -> None:
         member.verify()  # Damage is the likelier cause, and has the plainer message.
         raise
     if header.dtype.hasobject:
-        add_objects(source, name, io.BytesIO(member.read()), header.data_start, member.size)
+        add_object_array(source, name, io.BytesIO(member.read()), header.data_start, member.size)
         return
     if header.data_end != member.size:
         raise source.error(

@@ -1,8 +1,8 @@
 """A .tpk as a source, to repack or inspect it."""
 
-from tensorpack._reader.tpk_file import LATER_ATTRIBUTES_LEFT_OUT, TpkFile
-from tensorpack._source import Source
-from tensorpack._tree.table.decode import stored_tree
+from tensorpack._source.source import Source
+from tensorpack._tpk.reading.tpk_file import LATER_ATTRIBUTES_LEFT_OUT, TpkFile
+from tensorpack._tpk.tree.decode import stored_tree
 
 
 def read(source: Source) -> None:

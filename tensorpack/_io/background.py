@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from tensorpack._errors import TensorPackError
+from tensorpack._base.errors import TensorPackError
 from tensorpack._io.locate import Location
 from tensorpack._io.process_local import ProcessLocal
 

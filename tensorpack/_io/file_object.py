@@ -7,7 +7,7 @@ import threading
 from typing import Any
 from weakref import WeakValueDictionary
 
-from tensorpack._errors import refusal
+from tensorpack._base.errors import refusal
 from tensorpack._io.input import Input
 from tensorpack._io.local import LARGEST_READ
 from tensorpack._io.process_local import ProcessLocal

@@ -4,7 +4,7 @@ import os
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tensorpack._errors import system_calls
+from tensorpack._base.errors import system_calls
 from tensorpack._io.input import Input
 from tensorpack._io.locate import StorageOptions, is_url
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import IO, Any, Self
 
-from tensorpack._errors import TensorPackError, file_error, refusal
+from tensorpack._base.errors import TensorPackError, file_error, refusal
 
 MIB = 1 << 20
 _STREAM_BUFFER = 64 << 10

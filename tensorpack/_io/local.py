@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorpack._errors import FileError, folder_error, refusal, refusal_of_type, system_calls
+from tensorpack._base.errors import FileError, folder_error, refusal, refusal_of_type, system_calls
 from tensorpack._io.input import MIB, Input
 from tensorpack._io.threads import cores
 

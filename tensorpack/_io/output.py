@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Self
 
-from tensorpack._errors import FileError, refusal, refusal_of_type, system_calls
+from tensorpack._base.errors import FileError, refusal, refusal_of_type, system_calls
 from tensorpack._io.access import copy_access
 from tensorpack._io.file_object import object_name
 from tensorpack._io.input import MIB

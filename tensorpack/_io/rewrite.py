@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from tensorpack._errors import system_calls
+from tensorpack._base.errors import system_calls
 from tensorpack._io.input import MIB
 from tensorpack._io.local import LocalInput
 from tensorpack._io.output import Output, start_writeback

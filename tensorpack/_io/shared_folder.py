@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Protocol
 
-from tensorpack._errors import FileError, TensorPackError, refusal, refusal_of_type, system_calls
+from tensorpack._base.errors import (
+    FileError,
+    TensorPackError,
+    refusal,
+    refusal_of_type,
+    system_calls,
+)
 from tensorpack._io.input import Input
 from tensorpack._io.locate import PathLike, StorageOptions, is_url, open_input
 from tensorpack._io.remote.connection import Connection

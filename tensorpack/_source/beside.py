@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from tensorpack._errors import TensorPackError, refusal, reworded
+from tensorpack._base.errors import TensorPackError, refusal, reworded
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import StorageOptions, open_input

@@ -5,8 +5,8 @@ Bytes that were not UTF-8 arrive here as `surrogateescape` decodes them.
 
 import re
 
-from tensorpack._checksum import crc32
-from tensorpack._layout.header import MAX_NAME
+from tensorpack._base.checksum import crc32
+from tensorpack._tpk.layout.header import MAX_NAME
 
 _NOT_IN_TEXT = re.compile("[\ud800-\udfff]")
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from tensorpack._layout.header import MAX_TENSORS
-from tensorpack._notes import Topic
+from tensorpack._base.names import UniqueNames
+from tensorpack._base.notes import Topic
+from tensorpack._source.build import Describe, ObjectGraph, link_objects
+from tensorpack._source.graph import Omitted, TensorLeaf
 from tensorpack._source.source import Source
+from tensorpack._source.tree_builder import TooDeep, TreeBuilder, present_dict
+from tensorpack._source.walk import SCRATCH, Leaves, NamedLeaf, TooManyPaths, WalkOptions, walk
 from tensorpack._tensor.core import Attrs
-from tensorpack._tree.build import Describe, Tree, build_tree
-from tensorpack._tree.nodes import Omitted, TensorLeaf
-from tensorpack._tree.store import Store, TooDeep, present_dict
-from tensorpack._tree.table.naming import name_tensors
-from tensorpack._tree.table.nodes import MAX_DEPTH, TableNode, scalar_node
-from tensorpack._tree.walk import SCRATCH, Content, NamedLeaf, TooManyPaths, WalkOptions, walk
-from tensorpack._unique import UniqueNames
+from tensorpack._tpk.layout.header import MAX_TENSORS
+from tensorpack._tpk.tree.naming import name_tensors
+from tensorpack._tpk.tree.nodes import MAX_DEPTH, TreeNode, scalar_node
 
 # Shared containers may repeat this many entries, and in a larger file one for every so many bytes.
 _FREE_REPEATS = 100_000
@@ -27,15 +27,15 @@ _NONE = Topic(
 )
 
 
-def read_tree(
+def read_graph(
     source: Source, root: Any, describe: Describe, identity: Callable[[Any], Hashable] = id
-) -> Tree:
-    """The tree of a source's values, within the limit on nesting. See `build_tree`."""
-    return build_tree(root, describe, identity, source.check_nesting)
+) -> ObjectGraph:
+    """The tree of a source's values, within the limit on nesting. See `link_objects`."""
+    return link_objects(root, describe, identity, source.check_nesting)
 
 
-def add_tree(
-    source: Source, tree: Tree, root_name: str = "", max_metadata_copies: int | None = None
+def add_graph(
+    source: Source, graph: ObjectGraph, root_name: str = "", max_metadata_copies: int | None = None
 ) -> None:
     """Add a tree's tensors and plain values, and report whatever else it holds.
 
@@ -51,47 +51,47 @@ def add_tree(
         check_name_lengths=source.check_expansion,
     )
     try:
-        content = walk(tree, options)
+        leaves = walk(graph, options)
     except TooManyPaths:
         problem = f"its shared parts would expand to more than {max_repeats:,} names"
         raise source.limit_error(problem) from None
 
     if source.options.tree:
-        _add_as_tree(source, tree, content, root_name)
+        _add_as_tree(source, graph, leaves, root_name)
     else:
-        _add_flattened(source, content)
+        _add_flattened(source, leaves)
 
 
 def _max_repeats(source: Source) -> int:
     return min(max(_FREE_REPEATS, source.bytes_in // _BYTES_FOR_A_REPEAT), MAX_TENSORS)
 
 
-def _add_flattened(source: Source, content: Content) -> None:
-    for named in content.tensors:
+def _add_flattened(source: Source, leaves: Leaves) -> None:
+    for named in leaves.tensors:
         _add_leaf(source, named)
-    for name, value in content.plain_values:
+    for name, value in leaves.plain_values:
         if value is None:
             source.report(_NONE, name or source.stem)
         else:
             source.add_metadata(name or source.stem, value)
-    for topic, name in content.log.entries():
+    for topic, name in leaves.log.entries():
         source.report(topic, name)
-    has_none = any(value is None for _, value in content.plain_values)
-    source.has_structure |= content.is_nested or has_none
+    has_none = any(value is None for _, value in leaves.plain_values)
+    source.has_structure |= leaves.is_nested or has_none
 
 
-def _add_as_tree(source: Source, tree: Tree, content: Content, root_name: str) -> None:
+def _add_as_tree(source: Source, graph: ObjectGraph, leaves: Leaves, root_name: str) -> None:
     """Add the tensors under the names that they always get, and keep all the rest in a tree."""
     added = []
-    for named in content.tensors:
+    for named in leaves.tensors:
         if isinstance(named.leaf, Omitted) or named.leaf.form is None:
             added.append(named._replace(name=_add_leaf(source, named)))
-    for topic, name in content.log.entries():
+    for topic, name in leaves.log.entries():
         if topic is SCRATCH:
             source.report(topic, name)
-    store = Store(tree, added, source.tensors, source.log, source.options.all)
+    builder = TreeBuilder(graph, added, source.tensors, source.log, source.options.all)
     try:
-        source.tree_parts.append((root_name, store.node(tree.root, root_name or None)))
+        source.tree_parts.append((root_name, builder.node(graph.root, root_name or None)))
     except TooDeep:
         problem = f"its content is nested more than {MAX_DEPTH} deep, which a tree cannot be"
         raise source.error(problem, "limit", "Pack it without --tree, or use load.") from None
@@ -101,7 +101,7 @@ def finish_tree(source: Source) -> None:
     """Join the parts of a source's tree, if it has any, and add the tensors that only it has."""
     if not source.tree_parts:
         return
-    parts: dict[str, TableNode] = {}
+    parts: dict[str, TreeNode] = {}
     keys = UniqueNames(parts.__contains__)
     for name, node in source.tree_parts:
         parts[keys.free(name or source.stem)] = node

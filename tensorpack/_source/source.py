@@ -5,19 +5,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from tensorpack._errors import Code, TensorPackError, refusal
+from tensorpack._base.errors import Code, TensorPackError, refusal
+from tensorpack._base.names import UniqueNames
+from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._io.input import Input
 from tensorpack._io.local import LocalInput
-from tensorpack._layout.attributes import RESERVED_PREFIX, as_value
-from tensorpack._layout.header import MAX_NAME, MAX_TENSORS
-from tensorpack._layout.plan import check_shape
-from tensorpack._notes import Note, NoteLog, Topic
 from tensorpack._source.beside import open_beside
 from tensorpack._source.names import valid_name, valid_text
 from tensorpack._source.options import SourceOptions
 from tensorpack._tensor.core import AttrValue, Shape, Tensor
-from tensorpack._tree.table.nodes import TableNode
-from tensorpack._unique import UniqueNames
+from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, as_value
+from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
+from tensorpack._tpk.layout.plan import check_shape
+from tensorpack._tpk.tree.nodes import TreeNode
 
 MAX_NESTING = 10_000
 # Any source may expand to this many bytes, and a larger one to a multiple of its own size.
@@ -68,8 +68,8 @@ class Source:
         self.log = NoteLog()
         self.has_structure = False  # whether a tree would keep more than the names and metadata do
         # With `options.tree`, the parts of the file's content by name, and then the whole of it.
-        self.tree_parts: list[tuple[str, TableNode]] = []
-        self.tree: TableNode | None = None
+        self.tree_parts: list[tuple[str, TreeNode]] = []
+        self.tree: TreeNode | None = None
         self.resources = ExitStack()  # closed with the source
         self._tensor_names = UniqueNames(self.tensors.__contains__, _numbered)
         self._metadata_keys = UniqueNames(self.metadata.__contains__, _numbered)

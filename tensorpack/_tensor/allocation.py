@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._dtypes import Array
-from tensorpack._errors import refusal
+from tensorpack._base.dtypes import Array
+from tensorpack._base.errors import refusal
 
 _HUGE_PAGE = 2 << 20
 

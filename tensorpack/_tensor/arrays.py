@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._dtypes import STRING, Array, from_numpy
+from tensorpack._base.dtypes import STRING, Array, from_numpy
 from tensorpack._tensor import codec, torch_values
 from tensorpack._tensor.boxes import flat_range
 from tensorpack._tensor.core import (

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 from tensorpack._io.threads import run_jobs
 from tensorpack._tensor.allocation import allocate_bytes
 from tensorpack._tensor.core import Shifted, Tensor, is_stored_as_array, to_array

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 
 
 def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:

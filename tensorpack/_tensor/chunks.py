@@ -5,7 +5,7 @@ from typing import IO
 
 import numpy as np
 
-from tensorpack._dtypes import BOOL, BY_NAME, Array
+from tensorpack._base.dtypes import BOOL, BY_NAME, Array
 from tensorpack._tensor.arrays import InMemory
 from tensorpack._tensor.codec import as_bytes
 from tensorpack._tensor.core import Order, ReadInto, Tensor, arranged, stored

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from tensorpack._arithmetic import align_up, ceil_div
-from tensorpack._dtypes import BOOL, Array, DType
+from tensorpack._base.arithmetic import align_up, ceil_div
+from tensorpack._base.dtypes import BOOL, Array, DType
 from tensorpack._tensor.allocation import allocate
 
 _END_SIZE = 8  # a string tensor starts with a u64 for each string, which says where that ends

@@ -11,8 +11,8 @@ from typing import Literal, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
-from tensorpack._arithmetic import ceil_div
-from tensorpack._dtypes import STRING, Array, DType
+from tensorpack._base.arithmetic import ceil_div
+from tensorpack._base.dtypes import STRING, Array, DType
 from tensorpack._tensor import codec
 from tensorpack._tensor.allocation import allocate_bytes
 from tensorpack._tensor.boxes import flat_range

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._dtypes import Array
-from tensorpack._errors import TensorPackError, refusal
+from tensorpack._base.dtypes import Array
+from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._tensor import torch_values
 
 _PYTHON_SCALARS = frozenset((bool, int, float, complex, str, bytes))

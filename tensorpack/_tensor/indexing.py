@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._dtypes import STRING
+from tensorpack._base.dtypes import STRING
 from tensorpack._tensor.core import Shape, Tensor, to_array
 from tensorpack._tensor.views import SMALL_GAP, dense_strides, gather
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorpack._dtypes import STRING, Array, DType
+from tensorpack._base.dtypes import STRING, Array, DType
 from tensorpack._tensor.boxes import boxes
 from tensorpack._tensor.codec import as_bytes
 from tensorpack._tensor.core import (

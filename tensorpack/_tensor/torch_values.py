@@ -4,8 +4,8 @@ import sys
 from collections.abc import Hashable
 from typing import Any
 
-from tensorpack._dtypes import BY_NAME, STRING, Array, DType, from_numpy
-from tensorpack._errors import refusal
+from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType, from_numpy
+from tensorpack._base.errors import refusal
 from tensorpack._tensor import codec
 from tensorpack._tensor.core import Shape
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 from tensorpack._io.threads import run_jobs
 from tensorpack._tensor.allocation import allocate
 from tensorpack._tensor.boxes import boxes

@@ -2,7 +2,7 @@
 
 DCP plans, removes duplicates and reshards. `StorageWriter` and `StorageReader` only store: each
 rank writes one .tpk of its pieces, and a manifest that is written last makes them a checkpoint.
-The layout of those files is in `tensorpack._formats.dcp`, which needs no torch.
+The layout of those files is in `_formats.dcp`, which needs no torch.
 """
 
 from tensorpack.distributed._load import StorageReader

@@ -20,9 +20,8 @@ from torch.distributed.checkpoint.metadata import (
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
 from torch.futures import Future
 
-from tensorpack._checkpoint.context import RestoreOptions
-from tensorpack._checkpoint.to_values import to_values
-from tensorpack._errors import MissingFileError, refusal, reworded
+from tensorpack._base.errors import MissingFileError, refusal, reworded
+from tensorpack._base.notes import warn_of
 from tensorpack._formats.dcp.items import Item
 from tensorpack._formats.dcp.manifest import Manifest, read_manifest
 from tensorpack._formats.dcp.rank_file import RankFile, listing_of
@@ -30,11 +29,12 @@ from tensorpack._formats.model_path import MANIFEST_NAME
 from tensorpack._io.input import Input
 from tensorpack._io.locate import PathLike, StorageOptions
 from tensorpack._io.shared_folder import open_shared_folder
-from tensorpack._notes import warn_of
 from tensorpack._source.beside import open_beside
 from tensorpack._tensor import torch_values
 from tensorpack._tensor.joined import read_box, read_box_into
-from tensorpack._tree.table.nodes import tensor_names
+from tensorpack._tpk.tree.nodes import tensor_names
+from tensorpack._values.context import RestoreOptions
+from tensorpack._values.to_values import to_values
 from tensorpack.distributed._types import as_stored, torch_dtype
 
 

@@ -12,9 +12,9 @@ from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadat
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
 from torch.futures import Future
 
-from tensorpack._arithmetic import align_down
-from tensorpack._checkpoint.to_nodes import to_nodes
-from tensorpack._errors import TensorPackError, refusal
+from tensorpack._api.write import as_tensor
+from tensorpack._base.arithmetic import align_down
+from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._formats.dcp.items import Item, Steps
 from tensorpack._formats.dcp.manifest import Manifest, read_manifest, write_manifest
 from tensorpack._formats.dcp.rank_file import (
@@ -31,10 +31,10 @@ from tensorpack._io.output import Output, start_writeback
 from tensorpack._io.shared_folder import SharedFolder, open_shared_folder
 from tensorpack._tensor.core import Tensor
 from tensorpack._tensor.joined import misfit
-from tensorpack._tree.table.encode import with_tree
-from tensorpack._tree.table.naming import name_tensors
-from tensorpack._writer.assemble import Progress, write_tensors
-from tensorpack._writer.write import as_tensor
+from tensorpack._tpk.tree.encode import with_tree
+from tensorpack._tpk.tree.naming import name_tensors
+from tensorpack._tpk.writing.assemble import Progress, write_tensors
+from tensorpack._values.to_nodes import to_nodes
 from tensorpack.distributed._types import as_stored, type_name
 
 _WRITEBACK_STEP = 8 * MIB

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from tensorpack._errors import refusal
+from tensorpack._base.errors import refusal
 from tensorpack._formats.dcp.items import Item
-from tensorpack._formats.pickled.torch.storages import dtype_for
+from tensorpack._formats.pytorch.storages import dtype_for
 
 
 def type_name(dtype: torch.dtype) -> str:

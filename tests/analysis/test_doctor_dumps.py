@@ -9,7 +9,7 @@ import pytest
 
 import tensorpack
 from tensorpack._analysis.doctor.sentences import SAMPLE_LENGTH
-from tests.formats.test_onnx import floats, model_of
+from tests.formats.onnx.test_onnx import floats, model_of
 from tests.support import SOURCES, all_facts, facts, fingerprint, run, run_json
 
 TRUTH = json.loads((SOURCES / "raw/truth.json").read_text())["files"]

@@ -7,8 +7,8 @@ import pytest
 
 import tensorpack
 from fixtures.compressed_cases import with_stream
-from tests.compression.samples import FRAME, pruned, weights
-from tests.compression.streams import changed_streams, expected_codes
+from tests.tpk.samples import FRAME, pruned, weights
+from tests.tpk.streams import changed_streams, expected_codes
 
 from .test_rejection import mutations, python_code
 from .toolchain import ROOT

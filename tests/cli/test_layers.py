@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.formats.torch7_writer import Object, Storage, dumps
+from tests.formats.torch7.torch7_writer import Object, Storage, dumps
 from tests.support import SOURCES, VALID, run, run_json
 
 SYMBOL = SOURCES / "mxnet/module_checkpoint-symbol.json"

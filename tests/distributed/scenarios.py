@@ -17,7 +17,8 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 from tensorpack._io.local import LocalInput
 from tensorpack._io.output import Output
-from tensorpack.distributed import StorageReader, StorageWriter
+from tensorpack.distributed._load import StorageReader
+from tensorpack.distributed._save import StorageWriter
 
 
 def _mesh():

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorpack
-from tensorpack._formats import open_source
+from tensorpack._formats.opening import open_source
 from tensorpack._tensor.core import read_elements
 from tests.distributed.samples import FOLDER, TENSORS
 from tests.support import all_facts, peak_megabytes, python, refused, run

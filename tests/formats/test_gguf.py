@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tensorpack._transforms.gguf_blocks import BLOCK_TYPES
+from tensorpack._tensor.transforms.gguf_blocks import BLOCK_TYPES
 from tests.support import SOURCES, all_facts, facts, peak_megabytes, refused
 
 gguf = pytest.importorskip("gguf")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import tensorpack
-from tests.formats.test_pytorch import Call, packed
+from tests.formats.pytorch.test_pytorch import Call, packed
 from tests.support import all_facts, facts, refused
 
 ARRAYS = npst.arrays(

@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import tensorpack
+from tests.formats.pytorch.test_pytorch import packed
 from tests.formats.test_npy import ARRAYS, as_npy, native
-from tests.formats.test_pytorch import packed
 from tests.support import all_facts, peak_megabytes, refused
 
 SAVERS = [np.savez, np.savez_compressed]

@@ -11,8 +11,8 @@ import pytest
 
 import tensorpack
 from tensorpack._io.remote import retries
+from tests.api.test_write import written
 from tests.support import SOURCES, all_facts, facts, refused, run
-from tests.writer.test_write import written
 
 fsspec = pytest.importorskip("fsspec")
 

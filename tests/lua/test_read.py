@@ -10,7 +10,7 @@ import pytest
 import tensorpack
 from tensorpack._io.output import Output
 from tensorpack._tensor.arrays import from_array
-from tensorpack._writer.assemble import write_tensors
+from tensorpack._tpk.writing.assemble import write_tensors
 from tests.lua.driver import WITH_TORCH, literal
 from tests.support import INVALID, VALID
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tensorpack._formats.torch7 import layers
-from tests.formats.torch7_writer import TYPES, Object, Storage, dumps
+from tensorpack._formats.torch7 import modules as torch7_modules
+from tests.formats.torch7.torch7_writer import TYPES, Object, Storage, dumps
 from tests.lua.driver import WITH_TORCH, literal, rebuilt
 from tests.support import SOURCES, all_facts
 
@@ -109,12 +109,13 @@ def test_every_class_that_pack_knows_gets_the_same_attributes(lua):
 
     settings = {"nInputPlane": 2, "nOutputPlane": 2, "dW": 2, "padH": 1, "pW": 3, "eps": 1}
     settings |= {"kT": 1, "kH": 2, "kW": 3, "dilationH": 2}
-    scratch = {field: filled(1) for field in layers._SCRATCH_FIELDS}
-    state = {field: filled(2) for field in layers._ROLES} | {"size": Storage(np.int64([1]))}
+    scratch = {field: filled(1) for field in torch7_modules._SCRATCH_FIELDS}
+    state = {field: filled(2) for field in torch7_modules._ROLES} | {"size": Storage(np.int64([1]))}
     modules = [
-        Object(f"nn.{name}", **settings, **state, **scratch) for name in layers._OTHER_LAYERS
+        Object(f"nn.{name}", **settings, **state, **scratch)
+        for name in torch7_modules._OTHER_LAYERS
     ]
-    for name in layers._CONVOLUTIONS:
+    for name in torch7_modules._CONVOLUTIONS:
         for shape in ((2, 2, 2, 3), (2, 2, 1, 2, 3), (2, 12)):
             for more in ({}, {"adjW": 0, "padding": 4}, {"groups": 2}):
                 fields = {"weight": filled(*shape), "bias": filled(2), **settings, **more}

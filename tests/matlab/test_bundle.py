@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import tensorpack
 from tensorpack._cli.matlab import command
-from tensorpack._matlab import bundle, export
+from tensorpack._cli.matlab_bundle import bundle, export
 from tests.matlab.driver import FIXTURES, SOURCES, defined_functions
 
 PUBLIC = [

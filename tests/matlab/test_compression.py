@@ -9,9 +9,9 @@ import pytest
 import tensorpack
 from fixtures import deflate
 from fixtures.compressed_cases import with_stream
-from tests.compression.samples import pruned, weights
-from tests.compression.streams import changed_streams, expected_codes
 from tests.matlab.driver import FIXTURES, assert_same, literal
+from tests.tpk.samples import pruned, weights
+from tests.tpk.streams import changed_streams, expected_codes
 
 pytestmark = pytest.mark.octave
 EXAMPLE = literal(FIXTURES / "valid/compressed_example.tpk")

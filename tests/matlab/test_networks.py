@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tests.networks.support import NETWORKS, assert_close, run_model, torch7_run
+from tests.formats.torch7.export.support import NETWORKS, assert_close, run_model, torch7_run
 
 pytestmark = pytest.mark.octave
 

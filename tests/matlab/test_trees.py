@@ -13,11 +13,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tensorpack
-from tensorpack._checkpoint.matlab import LabelledDict
-from tests.checkpoint.same import assert_same
-from tests.checkpoint.test_generated import LEAVES, containers
+from tensorpack._values.matlab import LabelledDict
 from tests.matlab.driver import FIXTURES, add_stand_ins, literal
 from tests.matlab.samples import bytes_file, entry
+from tests.values.same import assert_same
+from tests.values.test_generated import LEAVES, containers
 
 pytestmark = pytest.mark.octave
 MATRIX = np.arange(6.0).reshape(2, 3)

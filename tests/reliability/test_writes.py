@@ -11,8 +11,8 @@ import pytest
 
 import tensorpack
 from tensorpack._io import output
+from tests.api.test_write import written
 from tests.support import python, refused
-from tests.writer.test_write import written
 
 OLD = written({"old": np.arange(5)})
 NEW = {"a": np.arange(700_000), "b": np.ones(3)}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tensorpack._dtypes import BY_NAME
+from tensorpack._base.dtypes import BY_NAME
 from tensorpack._tensor.batches import to_arrays
 from tensorpack._tensor.core import stored
 from tests.support import refused

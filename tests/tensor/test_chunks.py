@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 
-from tensorpack._dtypes import BY_NAME
+from tensorpack._base.dtypes import BY_NAME
 from tensorpack._tensor.chunks import CHUNK_BYTES, canonical_chunks, copy_bytes, write_values
 from tensorpack._tensor.core import stored
 

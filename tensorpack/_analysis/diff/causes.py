@@ -9,7 +9,7 @@ from tensorpack._analysis.diff.finding import Finding
 from tensorpack._analysis.diff.scale import find_scale
 from tensorpack._analysis.diff.shift import find_shift
 from tensorpack._analysis.values import column_major, rounded, row_major
-from tensorpack._dtypes import BY_NAME, STRING
+from tensorpack._base.dtypes import BY_NAME, STRING
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import CHUNK, ByteOrder, Shape, Tensor, to_array
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorpack._analysis.values import to_double
-from tensorpack._dtypes import Array, DType
+from tensorpack._base.dtypes import Array, DType
 from tensorpack._tensor.core import Tensor, element_chunks, read_elements
 
 # How many elements `agree` compares at a glance, before it reads whole chunks.

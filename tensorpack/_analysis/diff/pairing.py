@@ -9,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorpack._analysis.values import HASH_MULTIPLIER, to_double
-from tensorpack._dtypes import STRING, Array
+from tensorpack._base.dtypes import STRING, Array
 from tensorpack._tensor.core import Tensor, element_chunks
-from tensorpack._transforms.names import aliases, one_name_each
+from tensorpack._tensor.transforms.names import aliases, one_name_each
 
 Tensors: TypeAlias = Mapping[str, Tensor]
 

@@ -9,7 +9,7 @@ import numpy as np
 from tensorpack._analysis.diff.compare import Tolerance, agree
 from tensorpack._analysis.diff.finding import Finding
 from tensorpack._analysis.values import element_range, row_major, to_double
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 from tensorpack._tensor.core import CHUNK, Tensor, read_elements
 
 # The landmarks are chosen from this many values. A rare value suggests few false shifts.

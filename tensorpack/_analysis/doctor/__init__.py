@@ -21,17 +21,18 @@ from tensorpack._analysis.doctor.damage import diagnose_tpk, problem_of
 from tensorpack._analysis.doctor.dump import diagnose_dump
 from tensorpack._analysis.doctor.headers import is_torch7_storage_header
 from tensorpack._analysis.doctor.report import Diagnosis, command_line, unused_name
-from tensorpack._convert.verify import verify
-from tensorpack._errors import TensorPackError, folder_error, refusal
-from tensorpack._formats import identify_file, open_file, open_source
+from tensorpack._api.verify import verify
+from tensorpack._base.errors import TensorPackError, folder_error, refusal
+from tensorpack._base.signature_checks import check_transfer, resembles_tpk
+from tensorpack._base.signatures import TENSORFLOW_DATA, identify_by_name
 from tensorpack._formats.model_path import is_checkpoint_listing
+from tensorpack._formats.opening import identify_file, open_file, open_source
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._signatures import TENSORFLOW_DATA, check_transfer, identify_by_name, resembles_tpk
-from tensorpack._source import SourceOptions
+from tensorpack._source.options import SourceOptions
 from tensorpack._tensor.core import element_chunks
-from tensorpack._transforms.names import one_name_each
+from tensorpack._tensor.transforms.names import one_name_each
 
 # An error with one of these codes does not show that the file is damaged.
 _CODES_THAT_ARE_NOT_DAMAGE = ("io", "file_changed", "missing_extra", "limit")

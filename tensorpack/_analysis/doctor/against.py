@@ -18,14 +18,14 @@ from tensorpack._analysis.doctor.report import (
 from tensorpack._analysis.doctor.search import find_distinctive
 from tensorpack._analysis.doctor.sentences import repeats_sentences, text_mode_sentences
 from tensorpack._analysis.values import is_graph_constant, rounded
-from tensorpack._dtypes import BY_NAME, STRING
+from tensorpack._base.dtypes import BY_NAME, STRING
+from tensorpack._base.notes import shape_text
 from tensorpack._formats.raw.crlf import Restored, added_returns
 from tensorpack._formats.raw.text import Numbers
 from tensorpack._io.input import Input
-from tensorpack._notes import shape_text
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, from_elements, order_matters
-from tensorpack._transforms.names import one_name_each
+from tensorpack._tensor.transforms.names import one_name_each
 
 _FLOAT32 = BY_NAME["float32"]
 # A command for more tensors would pass a shell's limit on the length of a line.

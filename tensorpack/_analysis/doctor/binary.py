@@ -17,7 +17,7 @@ from tensorpack._analysis.doctor.sentences import (
     text_mode_sentences,
 )
 from tensorpack._analysis.values import to_double
-from tensorpack._dtypes import BY_NAME, Array, DType
+from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._formats.raw.crlf import Restored, added_returns
 from tensorpack._io.input import Input
 

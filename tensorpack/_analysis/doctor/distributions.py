@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 
 # No weight is expected outside these octaves, which run from about 4e-15 to 2e7.
 _OCTAVES = range(-48, 24)

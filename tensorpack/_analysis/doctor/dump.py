@@ -8,8 +8,8 @@ import numpy as np
 from tensorpack._analysis.doctor.binary import diagnose_binary
 from tensorpack._analysis.doctor.report import Candidate, Diagnosis, pack_command
 from tensorpack._analysis.doctor.sentences import SAMPLE_LENGTH, range_sentence
-from tensorpack._dtypes import BY_NAME, Array
-from tensorpack._errors import TensorPackError
+from tensorpack._base.dtypes import BY_NAME, Array
+from tensorpack._base.errors import TensorPackError
 from tensorpack._formats.raw.text import Numbers, is_text, title_size
 from tensorpack._io.input import Input
 from tensorpack._tensor.core import CHUNK

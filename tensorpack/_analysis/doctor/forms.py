@@ -7,8 +7,8 @@ from itertools import pairwise
 from tensorpack._analysis.doctor.likeness import MANTISSA_BITS
 from tensorpack._analysis.doctor.scored import byte_orders_of
 from tensorpack._analysis.values import column_major, rounded_values, row_major
-from tensorpack._arithmetic import align_down, ceil_div
-from tensorpack._dtypes import BY_NAME, Array, DType
+from tensorpack._base.arithmetic import align_down, ceil_div
+from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._io.input import MIB, Input
 from tensorpack._tensor.codec import encode, group_size
 from tensorpack._tensor.core import (

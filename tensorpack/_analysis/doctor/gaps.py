@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tensorpack._analysis.doctor.forms import Form, Match, forms_of
-from tensorpack._dtypes import DType
+from tensorpack._base.dtypes import DType
 from tensorpack._io.input import Input
 from tensorpack._tensor.core import Tensor
 

@@ -13,7 +13,7 @@ import numpy as np
 from tensorpack._analysis.doctor.report import Candidate
 from tensorpack._analysis.doctor.scored import Scored, best_first, rescored
 from tensorpack._analysis.values import to_double
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 
 # The mantissas say nothing if the values are few, or if their middle half spans less than this
 # many octaves.

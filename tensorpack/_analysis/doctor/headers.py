@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorpack._analysis.doctor.likeness import header_evidence
 from tensorpack._analysis.doctor.scored import BYTE_ORDERS, Scored, decode_whole_elements, rescored
-from tensorpack._dtypes import BY_NAME
+from tensorpack._base.dtypes import BY_NAME
 
 # Room for a header of 4 kB, and for enough values after it to show their scale.
 HEAD_BYTES = 4096 + 512

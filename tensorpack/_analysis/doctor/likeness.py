@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorpack._analysis.doctor.distributions import BIN_EDGES, all_distributions
 from tensorpack._analysis.values import to_double
-from tensorpack._dtypes import Array, DType
+from tensorpack._base.dtypes import Array, DType
 
 # The floating types that a dump may hold, commonest first.
 MANTISSA_BITS = {"float32": 23, "float64": 52, "float16": 10, "bfloat16": 7}

@@ -23,8 +23,8 @@ from tensorpack._analysis.doctor.scored import (
     byte_orders_of,
     decode_whole_elements,
 )
-from tensorpack._arithmetic import ceil_div
-from tensorpack._dtypes import BY_NAME, Array, DType
+from tensorpack._base.arithmetic import ceil_div
+from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._io.input import Input
 
 _TYPES = [BY_NAME[name] for name in (*MANTISSA_BITS, "int8", "uint8", "int32", "int64")]

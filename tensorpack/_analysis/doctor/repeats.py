@@ -1,7 +1,7 @@
 """Find out whether a dump holds the same values several times over."""
 
 from tensorpack._analysis.doctor.report import Candidate
-from tensorpack._dtypes import BY_NAME
+from tensorpack._base.dtypes import BY_NAME
 from tensorpack._io.input import MIB, Input
 
 # A copy stands for a model's whole storage, written once for each weight or bias. No model has

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from tensorpack._base.names import UniqueNames
 from tensorpack._tensor.core import ByteOrder, Order, Shape
-from tensorpack._unique import UniqueNames
 
 Encoding: TypeAlias = Literal["binary", "ascii"]
 Verdict: TypeAlias = Literal[

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorpack._analysis.doctor.report import Candidate
-from tensorpack._dtypes import Array, DType
+from tensorpack._base.dtypes import Array, DType
 from tensorpack._tensor.codec import decode
 from tensorpack._tensor.core import ByteOrder
 

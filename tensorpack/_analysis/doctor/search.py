@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorpack._analysis.doctor.forms import Form, Match, forms_of
 from tensorpack._analysis.values import HASH_MULTIPLIER
-from tensorpack._dtypes import Array, DType
+from tensorpack._base.dtypes import Array, DType
 from tensorpack._io.input import MIB, Input
 from tensorpack._tensor.core import Tensor
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 
 # The figures in an explanation come from at most this many values at the start of a dump.
 SAMPLE_LENGTH = 1 << 16

@@ -13,11 +13,11 @@ from tensorpack._analysis.histogram import histogram_of
 from tensorpack._analysis.plot.charts import draw_heat_map, draw_histogram, draw_line
 from tensorpack._analysis.plot.tiles import draw_filters, draw_images, holds_images, read_filters
 from tensorpack._analysis.stats import TensorStats
-from tensorpack._errors import import_extra, refusal
+from tensorpack._base.errors import import_extra, refusal
+from tensorpack._base.notes import shape_text
 from tensorpack._io.local import LocalInput
 from tensorpack._io.locate import Location
 from tensorpack._io.output import atomic_file
-from tensorpack._notes import shape_text
 from tensorpack._tensor.core import Tensor, order_matters
 
 _PNG_MAGIC = b"\x89PNG"

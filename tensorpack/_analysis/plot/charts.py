@@ -16,7 +16,7 @@ from tensorpack._analysis.plot.colours import (
     read_drawable,
 )
 from tensorpack._analysis.stats import TensorStats
-from tensorpack._arithmetic import ceil_div
+from tensorpack._base.arithmetic import ceil_div
 from tensorpack._tensor.core import Shape, Tensor, element_chunks
 
 # The drawing is about 500 pixels wide, so finer detail than this could not be seen.

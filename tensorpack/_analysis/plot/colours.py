@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tensorpack._analysis.values import to_real
-from tensorpack._dtypes import Array
+from tensorpack._base.dtypes import Array
 from tensorpack._tensor.core import Tensor
 from tensorpack._tensor.indexing import take
 

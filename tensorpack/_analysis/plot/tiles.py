@@ -13,8 +13,8 @@ from tensorpack._analysis.plot.colours import (
     draw_signed,
     read_drawable,
 )
-from tensorpack._arithmetic import align_up, ceil_div
-from tensorpack._dtypes import Array
+from tensorpack._base.arithmetic import align_up, ceil_div
+from tensorpack._base.dtypes import Array
 from tensorpack._tensor.core import Tensor
 
 # Numbers of channels.

@@ -7,13 +7,13 @@
 Field numbers are those of Caffe's caffe.proto.
 """
 
-from tensorpack._containers.protobuf.framing import WireReader
-from tensorpack._containers.protobuf.message import Message
+from tensorpack._formats._shared.protobuf.framing import WireReader
+from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats.caffe.blobs import read_blobs
 from tensorpack._formats.caffe.layers import describe
 from tensorpack._formats.caffe.records import Record, layer_records
-from tensorpack._source import Source
-from tensorpack._tree.walk import SCRATCH
+from tensorpack._source.source import Source
+from tensorpack._source.walk import SCRATCH
 
 _NETWORK_NAME = 1
 

@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 from itertools import islice
 
-from tensorpack._containers.protobuf.framing import FIXED32, FIXED64
-from tensorpack._containers.protobuf.message import Message
-from tensorpack._containers.protobuf.repeated import count_items, fixed_bytes
-from tensorpack._dtypes import BY_NAME
+from tensorpack._base.dtypes import BY_NAME
+from tensorpack._base.notes import shape_text
+from tensorpack._formats._shared.protobuf.framing import FIXED32, FIXED64
+from tensorpack._formats._shared.protobuf.message import Message
+from tensorpack._formats._shared.protobuf.repeated import count_items, fixed_bytes
 from tensorpack._formats.caffe.records import Record
-from tensorpack._layout.header import MAX_RANK
-from tensorpack._notes import shape_text
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor, stored
+from tensorpack._tpk.layout.header import MAX_RANK
 
 # The fields of BlobProto.
 _OLD_SHAPE = (1, 2, 3, 4)  # num, channels, height and width

@@ -12,23 +12,23 @@ from tensorpack._tensor.core import Shape
 from tensorpack._tensor.layer import Layer, LayerKind, Role
 
 
-class Part(NamedTuple):
+class BlobRole(NamedTuple):
     """One of a layer's arrays."""
 
     name: str
     role: Role | None = None
 
 
-_WEIGHT = Part("weight", "weight")
-_BIAS = Part("bias", "bias")
-_RECURRENT_WEIGHT = Part("recurrent_weight", "recurrent_weight")
-_STATIC_WEIGHT = Part("static_weight")  # for an input that is the same at every step
-_OUTPUT = (Part("output_weight"), Part("output_bias"))
+_WEIGHT = BlobRole("weight", "weight")
+_BIAS = BlobRole("bias", "bias")
+_RECURRENT_WEIGHT = BlobRole("recurrent_weight", "recurrent_weight")
+_STATIC_WEIGHT = BlobRole("static_weight")  # for an input that is the same at every step
+_OUTPUT = (BlobRole("output_weight"), BlobRole("output_bias"))
 _PLAIN_LSTM = (_WEIGHT, _BIAS, _RECURRENT_WEIGHT)
-_WEIGHT_AND_BIAS: list[tuple[Part, ...]] = [(_WEIGHT,), (_WEIGHT, _BIAS)]
+_WEIGHT_AND_BIAS: list[tuple[BlobRole, ...]] = [(_WEIGHT,), (_WEIGHT, _BIAS)]
 
 # For each type of layer, the lists of arrays that it can have. No two have the same length.
-_PARTS: dict[str, list[tuple[Part, ...]]] = {
+_PARTS: dict[str, list[tuple[BlobRole, ...]]] = {
     "Convolution": _WEIGHT_AND_BIAS,
     "Deconvolution": _WEIGHT_AND_BIAS,
     "InnerProduct": _WEIGHT_AND_BIAS,
@@ -39,7 +39,11 @@ _PARTS: dict[str, list[tuple[Part, ...]]] = {
     # The mean and the variance are these sums divided by the third array, so they are not the
     # `running_mean` and the `running_var` that a reader could use as they are.
     "BatchNorm": [
-        (Part("mean_sum", "state"), Part("variance_sum", "state"), Part("count", "state"))
+        (
+            BlobRole("mean_sum", "state"),
+            BlobRole("variance_sum", "state"),
+            BlobRole("count", "state"),
+        )
     ],
     "LSTM": [
         _PLAIN_LSTM,
@@ -55,16 +59,16 @@ _GATES = "ifoc"
 _CHANNEL_AXES = 2  # of a convolution's weight, before the kernel's axes
 
 
-def describe(record: Record, shapes: list[Shape]) -> tuple[Layer, tuple[Part, ...]]:
+def describe(record: Record, shapes: list[Shape]) -> tuple[Layer, tuple[BlobRole, ...]]:
     """The layer, and a part for each of its arrays. Arrays of unknown meaning are numbered."""
     layer = Layer(op=valid_text(record.type) or None, node=valid_text(record.name) or None)
     for parts in _possible_parts(record):
         if len(parts) == len(shapes):
             return _with_kind(layer, record, shapes), parts
-    return layer, tuple(Part(str(position)) for position in range(len(shapes)))
+    return layer, tuple(BlobRole(str(position)) for position in range(len(shapes)))
 
 
-def _possible_parts(record: Record) -> list[tuple[Part, ...]]:
+def _possible_parts(record: Record) -> list[tuple[BlobRole, ...]]:
     if record.type == "Scale" and record.input_count > 1:  # Its second input is the scale.
         return _PARTS["Bias"]
     if record.type not in _PARTS and record.convolution is not None:

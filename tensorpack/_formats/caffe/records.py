@@ -7,7 +7,7 @@ number. The first record, `V0LayerParameter`, lies inside one of those.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tensorpack._containers.protobuf.message import Message
+from tensorpack._formats._shared.protobuf.message import Message
 
 # The fields of NetParameter that hold layers.
 _V1_LAYERS = 2

@@ -8,9 +8,9 @@ values. `items` has that record, and nests the items as the state was nested.
 - `stock` makes a source of what torch's own `FileSystemWriter` writes.
 """
 
+from tensorpack._base.signature_checks import resembles_tpk
 from tensorpack._formats.dcp import checked, stock
-from tensorpack._signatures import resembles_tpk
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 
 __all__ = ["read", "verify"]
 

@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tensorpack._formats._shared.unpickling.objects import sequence_edges
 from tensorpack._formats.dcp.items import Item, check_no_overlap, nested, whole_tensor
 from tensorpack._formats.dcp.manifest import Manifest, read_manifest
 from tensorpack._formats.dcp.rank_file import RankFile
-from tensorpack._formats.pickled.objects import sequence_edges
-from tensorpack._reader.tpk_file import TpkFile
-from tensorpack._source import Source
-from tensorpack._source.nested import add_tree, read_tree
+from tensorpack._source.graph import Branch, Edge, Plain, TensorLeaf, Vertex
+from tensorpack._source.nested import add_graph, read_graph
+from tensorpack._source.source import Source
+from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Tensor
-from tensorpack._tree.nodes import Branch, Edge, Node, Plain, TensorLeaf
-from tensorpack._tree.store import Store
-from tensorpack._tree.table.naming import key_text
-from tensorpack._tree.table.nodes import Kind, TableNode, all_nodes, replace_tensors
+from tensorpack._tpk.reading.tpk_file import TpkFile
+from tensorpack._tpk.tree.naming import key_text
+from tensorpack._tpk.tree.nodes import Kind, TreeNode, all_nodes, replace_tensors
 
 _BYTES_FOR_A_NODE = 200  # roughly, in memory
 
@@ -23,7 +23,7 @@ _BYTES_FOR_A_NODE = 200  # roughly, in memory
 def read(source: Source) -> None:
     manifest, files = _open_all(source)
     values = ((item, _value(source, files, item)) for item in manifest.items.values())
-    add_tree(source, read_tree(source, nested(source, values), _describe))
+    add_graph(source, read_graph(source, nested(source, values), _describe))
 
 
 def verify(source: Source) -> None:
@@ -63,19 +63,19 @@ def _value(source: Source, files: list[RankFile], item: Item) -> Any:
     return node
 
 
-def _with_lazy_tensor(file: RankFile, node: TableNode) -> TableNode:
+def _with_lazy_tensor(file: RankFile, node: TreeNode) -> TreeNode:
     entry = file.tpk.entry(node.value)
     attrs = file.tpk.index.attributes(entry.position)
     return replace(node, value=file.tpk.tensor(entry).with_attrs(**attrs))
 
 
-def _as_it_is(node: TableNode, store: Store) -> TableNode:
+def _as_it_is(node: TreeNode, builder: TreeBuilder) -> TreeNode:
     return node
 
 
-def _describe(value: Any) -> Node:
+def _describe(value: Any) -> Vertex:
     """A part of a plain value, for a caller that wants only tensors and metadata."""
-    if not isinstance(value, TableNode):
+    if not isinstance(value, TreeNode):
         return Plain(value)
     if value.kind <= Kind.BYTES:
         return Plain(value.value)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from tensorpack._dtypes import Array
-from tensorpack._formats.pickled.torch.dense import converted, unknown_type
-from tensorpack._formats.pickled.torch.storages import dtype_for
-from tensorpack._source import Source
+from tensorpack._base.dtypes import Array
+from tensorpack._formats.pytorch.dense import converted, unknown_type
+from tensorpack._formats.pytorch.storages import dtype_for
+from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf
+from tensorpack._source.source import Source
+from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.joined import Pieces, from_pieces, overlap
-from tensorpack._tree.nodes import Branch, Edge, Omitted, Plain, TensorLeaf
-from tensorpack._tree.store import Store
-from tensorpack._tree.table.nodes import Label, TableNode, list_node
+from tensorpack._tpk.tree.nodes import Label, TreeNode, list_node
 
 Steps: TypeAlias = tuple[str | int, ...]  # keys of dicts, and positions in lists
 
@@ -120,5 +120,5 @@ class _Nester:
         branch.form = partial(_list_form, branch.edges)
 
 
-def _list_form(edges: list[Edge], store: Store) -> TableNode:
-    return list_node(store.nodes(edge.child for edge in edges))
+def _list_form(edges: list[Edge], builder: TreeBuilder) -> TreeNode:
+    return list_node(builder.nodes(edge.child for edge in edges))

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._dtypes import Array
-from tensorpack._errors import TensorPackError
+from tensorpack._base.dtypes import Array
+from tensorpack._base.errors import TensorPackError
 from tensorpack._formats.dcp.items import Item, Steps
 from tensorpack._formats.dcp.rank_file import ListedFile
 from tensorpack._io.input import Input
 from tensorpack._io.output import Output
-from tensorpack._layout.faults import invalid, too_new
-from tensorpack._layout.plan import check_shape
-from tensorpack._reader.tpk_file import TpkFile
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import AttrValue, Tensor
 from tensorpack._tensor.joined import misfit
-from tensorpack._writer.assemble import write_tensors
+from tensorpack._tpk.layout.faults import invalid, too_new
+from tensorpack._tpk.layout.plan import check_shape
+from tensorpack._tpk.reading.tpk_file import TpkFile
+from tensorpack._tpk.writing.assemble import write_tensors
 
 _VERSION_KEY = "manifest_version"
 _VERSION = 1

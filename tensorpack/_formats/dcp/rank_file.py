@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tensorpack._errors import TensorPackError, refusal
+from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._formats.dcp.items import Item
-from tensorpack._formats.pickled.torch.storages import dtype_for
+from tensorpack._formats.pytorch.storages import dtype_for
 from tensorpack._io.input import Input
-from tensorpack._layout.faults import invalid
-from tensorpack._layout.header import HEADER, HEADER_SIZE
-from tensorpack._reader.tpk_file import TpkFile
 from tensorpack._tensor.core import Tensor
-from tensorpack._tree.table.decode import stored_tree
-from tensorpack._tree.table.nodes import Kind, TableNode
+from tensorpack._tpk.layout.faults import invalid
+from tensorpack._tpk.layout.header import HEADER, HEADER_SIZE
+from tensorpack._tpk.reading.tpk_file import TpkFile
+from tensorpack._tpk.tree.decode import stored_tree
+from tensorpack._tpk.tree.nodes import Kind, TreeNode
 
 RANK_FILE_NAME = re.compile(r"rank-\d+-[0-9a-f]{16}\.tpk")
 
@@ -70,14 +70,14 @@ class RankFile:
             raise self._lacks(name)
         return tensor
 
-    def value(self, key: str) -> TableNode:
+    def value(self, key: str) -> TreeNode:
         """The node of a plain value, which may name tensors of this file."""
         if key not in self._values:
             raise self._lacks(key)
         return self._values[key]
 
     @cached_property
-    def _values(self) -> dict[str, TableNode]:
+    def _values(self) -> dict[str, TreeNode]:
         root = stored_tree(self.tpk.index)
         if root is None or root.kind is not Kind.DICT:
             return {}

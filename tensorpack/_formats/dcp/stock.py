@@ -12,27 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._containers.pickle import (
-    Cursor,
+from tensorpack._base.errors import TensorPackError, refusal
+from tensorpack._base.signatures import identify
+from tensorpack._formats._shared.unpickling.machine import Cursor, load
+from tensorpack._formats._shared.unpickling.records import (
     Record,
     fields_of,
     integers,
-    load,
     name_of,
     pairs_of,
 )
-from tensorpack._containers.zip import open_only_archive
-from tensorpack._errors import TensorPackError, refusal
+from tensorpack._formats._shared.zip.archive import open_only_archive
 from tensorpack._formats.dcp.items import Item, Steps, check_no_overlap, nested, whole_tensor
-from tensorpack._formats.pickled import add_value
-from tensorpack._formats.pickled.torch import dense, zipped
-from tensorpack._formats.pickled.torch.storages import checked_count, dtype_for
+from tensorpack._formats.pytorch import dense, zipped
+from tensorpack._formats.pytorch.describe import add_value
+from tensorpack._formats.pytorch.storages import checked_count, dtype_for
 from tensorpack._io.input import Input
-from tensorpack._signatures import identify
-from tensorpack._source import Source
+from tensorpack._source.graph import Branch
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.joined import misfit
-from tensorpack._tree.nodes import Branch
 
 _METADATA_CLASS = "checkpoint.metadata.Metadata"  # the package around it has moved
 _QUANTIZED_TYPES = ("qint", "quint")

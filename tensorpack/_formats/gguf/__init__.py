@@ -1,7 +1,7 @@
 """GGUF, the format of llama.cpp and ggml, whole or split into parts.
 
 `header` parses one file into its metadata and its lazy tensors. `read`, here, joins the parts of a
-split model. The block-quantized types are in `tensorpack._transforms.gguf_blocks`.
+split model. The block-quantized types are in `tensorpack._tensor.transforms.gguf_blocks`.
 """
 
 import re
@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._formats.gguf.header import Contents, read_contents
-from tensorpack._layout.attributes import as_value
-from tensorpack._notes import Topic
-from tensorpack._source import Source
+from tensorpack._base.notes import Topic
+from tensorpack._formats.gguf.header import FilePart, read_contents
+from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import from_strings
+from tensorpack._tpk.layout.attributes import as_value
 
 _PART_NUMBER = "split.no"  # It counts from 0, and the number in a part's name from 1.
 _PART_COUNT = "split.count"
@@ -50,7 +50,7 @@ def read(source: Source) -> None:
         _add_metadata(source, key, value)
 
 
-def _later_parts(source: Source, first: Contents) -> list[Contents]:
+def _later_parts(source: Source, first: FilePart) -> list[FilePart]:
     """The other parts of a split model, if the source is its first part."""
     count = first.integer(_PART_COUNT) or 1
     if count == 1:

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._arithmetic import align_up
-from tensorpack._dtypes import BY_NAME, Array, DType
-from tensorpack._errors import TensorPackError, refusal
+from tensorpack._base.arithmetic import align_up
+from tensorpack._base.dtypes import BY_NAME, Array, DType
+from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._io.input import Input
-from tensorpack._layout.header import MAX_RANK
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import AttrValue, ByteOrder, Shape, Tensor, stored
-from tensorpack._transforms.gguf_blocks import BLOCK_TYPES
+from tensorpack._tensor.transforms.gguf_blocks import BLOCK_TYPES
+from tensorpack._tpk.layout.header import MAX_RANK
 
 _MAGIC = b"GGUF"
 _KNOWN_VERSIONS = (1, 2, 3)
@@ -60,7 +60,7 @@ _BLOCK_TYPES = {row.code: row for row in BLOCK_TYPES}
 
 
 @dataclass(frozen=True)
-class Contents:
+class FilePart:
     """What a file holds. A value is a text, a list of texts, or NumPy's number or vector."""
 
     metadata: dict[str, Any]
@@ -119,12 +119,12 @@ class _Cursor:
         return refusal("bad_source", self.file.name, statement, "Copy the file again.")
 
 
-def read_contents(source: Source, file: Input) -> Contents:
+def read_contents(source: Source, file: Input) -> FilePart:
     cursor = _Cursor(file)
     _read_version(cursor)
     tensor_count = cursor.count()
     entry_count = cursor.count()
-    contents = Contents({}, [])
+    contents = FilePart({}, [])
     for _ in range(entry_count):
         key = cursor.text()
         for full_key, value in _read_value(cursor, key, value_type=cursor.integer(4), depth=0):
@@ -195,7 +195,7 @@ def _read_record(cursor: _Cursor) -> _Record:
     return _Record(name, shape, type_code, offset=cursor.integer(8))
 
 
-def _alignment(cursor: _Cursor, contents: Contents) -> int:
+def _alignment(cursor: _Cursor, contents: FilePart) -> int:
     if "general.alignment" not in contents.metadata:
         return _DEFAULT_ALIGNMENT
     alignment = contents.integer("general.alignment")

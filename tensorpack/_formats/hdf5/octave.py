@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorpack._dtypes import BOOL, BY_NAME, STRING, Array, DType
-from tensorpack._formats import hdf5_objects
-from tensorpack._formats.hdf5_objects import Dataset, Group, Member
+from tensorpack._base.dtypes import BOOL, BY_NAME, STRING, Array, DType
+from tensorpack._formats._shared.hdf5.describe import describe as describe_hdf5
+from tensorpack._formats._shared.hdf5.objects import Dataset, Group, Member
 from tensorpack._formats.mat import values
-from tensorpack._layout.header import MAX_RANK
-from tensorpack._source import Source
+from tensorpack._source.graph import Branch, Edge, TensorLeaf, Vertex
+from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Shape, Tensor, from_elements, to_array
-from tensorpack._tree.nodes import Branch, Edge, Node, TensorLeaf
+from tensorpack._tpk.layout.header import MAX_RANK
 
 _VARIABLE_MARK = "OCTAVE_NEW_FORMAT"
 _EMPTY_MARK = "OCTAVE_EMPTY_MATRIX"  # The value is then the array's size.
@@ -25,17 +25,17 @@ _TEXT_TYPES = ("string", "sq_string", "null_string", "null_sq_string")
 _RANGE_TYPES = ("range", "double_range")
 
 
-def describe(source: Source, stored: Group | Dataset) -> Node:
+def describe(source: Source, stored: Group | Dataset) -> Vertex:
     """The node of a variable. Anything else keeps its groups and datasets."""
     if isinstance(stored, Group) and _VARIABLE_MARK in stored.attributes:
         with source.parsing("one of Octave's variables"):
             node = _variable(source, stored)
         if node is not None:
             return node
-    return hdf5_objects.describe(stored)
+    return describe_hdf5(stored)
 
 
-def _variable(source: Source, variable: Group) -> Node | None:
+def _variable(source: Source, variable: Group) -> Vertex | None:
     """None stands for a type that is not known here, such as a function handle."""
     type_name = _type_name(variable)
     value = variable.members.get("value")
@@ -54,7 +54,7 @@ def _variable(source: Source, variable: Group) -> Node | None:
     return None
 
 
-def _container(source: Source, type_name: str, value: Group) -> Node | None:
+def _container(source: Source, type_name: str, value: Group) -> Vertex | None:
     members = value.members
     if type_name == "scalar struct":
         return Branch([Edge(name, member) for name, member in members.items()])
@@ -95,7 +95,7 @@ def _struct_array(value: Group) -> Branch:
     return values.struct(shape, list(value.members), by_element)
 
 
-def _empty(type_name: str, shape: Shape) -> Node:
+def _empty(type_name: str, shape: Shape) -> Vertex:
     if 0 not in shape:
         raise ValueError("an array is marked as empty but has elements")
     if type_name in _TEXT_TYPES:

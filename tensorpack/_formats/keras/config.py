@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorpack._notes import Topic
-from tensorpack._source import Source
+from tensorpack._base.notes import Topic
+from tensorpack._source.source import Source
 
 _UNREADABLE = Topic(
     "left_out",

@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Container
 from itertools import count
 
-from tensorpack._formats.hdf5_objects import Group
+from tensorpack._base.notes import Topic
+from tensorpack._formats._shared.hdf5.objects import Group
 from tensorpack._formats.keras.classes import ROLES, class_by_default_name, is_known, without_number
 from tensorpack._formats.keras.config import Config
 from tensorpack._formats.keras.weights import LayerWeights, take_tensor
-from tensorpack._notes import Topic
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor
 
 _OUTPUT_NUMBER = re.compile(r":\d+\Z")

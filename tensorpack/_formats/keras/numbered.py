@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tensorpack._formats.hdf5_objects import Group
+from tensorpack._formats._shared.hdf5.objects import Group
 from tensorpack._formats.keras.classes import (
     class_by_default_name,
     snake_case,

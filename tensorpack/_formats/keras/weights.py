@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from tensorpack._dtypes import BY_NAME
-from tensorpack._formats.hdf5_objects import Dataset, Group, Member, add_objects
+from tensorpack._base.dtypes import BY_NAME
+from tensorpack._formats._shared.hdf5.describe import add_objects
+from tensorpack._formats._shared.hdf5.objects import Dataset, Group, Member
 from tensorpack._formats.keras.classes import attributes
 from tensorpack._formats.keras.config import Config
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor
 
 _BFLOAT16 = BY_NAME["bfloat16"]

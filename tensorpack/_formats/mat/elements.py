@@ -12,12 +12,12 @@ from typing import IO, NamedTuple
 
 from zlib_ng import zlib_ng
 
-from tensorpack._arithmetic import align_up
-from tensorpack._dtypes import BY_NAME
-from tensorpack._errors import system_calls
+from tensorpack._base.arithmetic import align_up
+from tensorpack._base.dtypes import BY_NAME
+from tensorpack._base.errors import system_calls
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._io.input import MIB, Input
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import ByteOrder, Shape, Tensor, stored
 
 HEADER_SIZE = 128

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tensorpack._dtypes import STRING, Array
-from tensorpack._errors import import_extra, refusal
+from tensorpack._base.dtypes import STRING, Array
+from tensorpack._base.errors import import_extra, refusal
+from tensorpack._base.names import UniqueNames
+from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._formats._shared.fitting import widened
 from tensorpack._io.output import atomic_file
-from tensorpack._notes import Note, Topic, summarize
 from tensorpack._tensor.core import Attrs, Tensor, in_stored_order
-from tensorpack._tensor.widen import widened
-from tensorpack._transforms.names import ties
-from tensorpack._unique import UniqueNames
+from tensorpack._tensor.transforms.names import ties
 
 # SciPy's own header has the time in it, so equal tensors would give different files. SciPy writes
 # no header once a file has content. The version and the letters "MI" are in native byte order.

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._dtypes import STRING, Array
-from tensorpack._errors import import_extra, refusal
+from tensorpack._base.dtypes import STRING, Array
+from tensorpack._base.errors import import_extra, refusal
+from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._formats.mat import target as flat
 from tensorpack._io.output import atomic_file
-from tensorpack._notes import Note, NoteLog, Topic
 from tensorpack._tensor.arrays import from_value
 from tensorpack._tensor.core import Shape, Tensor
-from tensorpack._tree.table.naming import ROOT_NAME, key_text
-from tensorpack._tree.table.nodes import Kind, Label, TableNode
+from tensorpack._tpk.tree.naming import ROOT_NAME, key_text
+from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode
 
 Path = tuple[str, ...]
 
@@ -44,9 +44,9 @@ _NEAREST = Topic(
 
 def write_tree(
     target: str,
-    root: TableNode,
+    root: TreeNode,
     tensors: Mapping[str, Tensor],
-    value_of: Callable[[TableNode], Any],
+    value_of: Callable[[TreeNode], Any],
 ) -> list[Note]:
     """`value_of` gives the Python value of a node. One variable at a time is held in memory."""
     scipy_io = import_extra("scipy.io", "mat", "writing a MAT file", target)
@@ -65,7 +65,7 @@ class _Converter:
     """Gives the value that SciPy writes as each node's MATLAB value."""
 
     def __init__(
-        self, target: str, tensors: Mapping[str, Tensor], value_of: Callable[[TableNode], Any]
+        self, target: str, tensors: Mapping[str, Tensor], value_of: Callable[[TreeNode], Any]
     ) -> None:
         self.log = NoteLog()
         self._target = target
@@ -73,11 +73,11 @@ class _Converter:
         self._value_of = value_of
         self._size = 0  # of the variable so far
 
-    def variable(self, name: str, node: TableNode) -> Any:
+    def variable(self, name: str, node: TreeNode) -> Any:
         self._size = 0
         return self._value(node, (name,))
 
-    def fields(self, node: TableNode, path: Path) -> dict[str, TableNode]:
+    def fields(self, node: TreeNode, path: Path) -> dict[str, TreeNode]:
         """A dict's values, each under an identifier for its key."""
         keys = [key_text(key, position) for position, (key, _) in enumerate(node.items())]
         values = (value for _, value in node.items())
@@ -105,7 +105,7 @@ class _Converter:
         if max(shape, default=0) > flat.LARGEST_VARIABLE:
             self._count(max(shape), path)
 
-    def _value(self, node: TableNode, path: Path) -> Any:
+    def _value(self, node: TreeNode, path: Path) -> Any:
         self._count(_BYTES_FOR_A_VALUE, path)
         is_array = node.label in _ARRAY_LABELS and not _is_date(node)
         if node.kind is Kind.NONE or not (is_array or node.label in _NATIVE_LABELS):
@@ -150,10 +150,10 @@ class _Converter:
         self._report(_NEAREST, path)
         return hex(value)  # Python refuses to write thousands of decimal digits.
 
-    def _numpy_scalar(self, node: TableNode, path: Path) -> Array:
+    def _numpy_scalar(self, node: TreeNode, path: Path) -> Array:
         return self._matrix(from_value(self._value_of(node)), path)
 
-    def _tensor(self, node: TableNode, path: Path) -> Any:
+    def _tensor(self, node: TreeNode, path: Path) -> Any:
         tensor = self._tensors[node.value]
         if node.label in _RUNS:  # It is a cell, as a shorter list is.
             self._count(tensor.size * _BYTES_FOR_A_VALUE, path)
@@ -190,12 +190,12 @@ class _Converter:
             return np.array("")
         return np.ascontiguousarray(units, np.uint32).view(f"U{units.shape[-1]}")[..., 0]
 
-    def _cell(self, shape: Shape, nodes: Sequence[TableNode], path: Path) -> Array:
+    def _cell(self, shape: Shape, nodes: Sequence[TreeNode], path: Path) -> Array:
         self._check_shape(shape, path)
         values = [self._value(node, (*path, str(at))) for at, node in enumerate(nodes)]
         return _object_array(shape, values)
 
-    def _struct_array(self, node: TableNode, path: Path) -> Any:
+    def _struct_array(self, node: TreeNode, path: Path) -> Any:
         self._check_shape(node.value, path)
         fields = self._identifiers(node.field_names(), path)
         if not fields:  # SciPy writes a struct that has no fields only as 1x1.
@@ -208,7 +208,7 @@ class _Converter:
             array[field] = self._cell(node.value, column, (*path, field))
         return array
 
-    def _sparse(self, node: TableNode, path: Path) -> Any:
+    def _sparse(self, node: TreeNode, path: Path) -> Any:
         """A matrix of doubles or of logicals, or None if the array cannot be one exactly."""
         array = self._value_of(node)
         if isinstance(array, dict) or array.ndim != 2:
@@ -225,7 +225,7 @@ class _Converter:
         return wide
 
 
-def _is_date(node: TableNode) -> bool:
+def _is_date(node: TreeNode) -> bool:
     """Whether a node is of NumPy's dates or durations, of which only the counts are written."""
     return str(node.detail("dtype"))[1:].startswith(("M8", "m8"))
 

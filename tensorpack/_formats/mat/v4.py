@@ -11,11 +11,13 @@ from functools import partial
 
 import numpy as np
 
-from tensorpack._dtypes import BY_NAME, Array, DType
-from tensorpack._formats import sparse
+from tensorpack._base.dtypes import BY_NAME, Array, DType
+from tensorpack._formats._shared import sparse
 from tensorpack._formats.mat import values
-from tensorpack._source import Source
-from tensorpack._source.nested import add_tree, read_tree
+from tensorpack._source.graph import Branch, Edge, Plain, TensorLeaf, Vertex
+from tensorpack._source.nested import add_graph, read_graph
+from tensorpack._source.source import Source
+from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import (
     ByteOrder,
     Tensor,
@@ -25,9 +27,7 @@ from tensorpack._tensor.core import (
     to_array,
 )
 from tensorpack._tensor.views import strided
-from tensorpack._tree.nodes import Branch, Edge, Node, Plain, TensorLeaf
-from tensorpack._tree.store import Store
-from tensorpack._tree.table.nodes import TableNode
+from tensorpack._tpk.tree.nodes import TreeNode
 
 _HEADER_SIZE = 20
 _BYTE_ORDERS: dict[int, ByteOrder] = {0: "little", 1: "big"}  # By the machine's digit.
@@ -64,7 +64,7 @@ def read(source: Source) -> None:
         while position < source.file.size:
             edge, position = _read_variable(source, position)
             edges.append(edge)
-    add_tree(source, read_tree(source, Branch(edges), describe=lambda node: node))
+    add_graph(source, read_graph(source, Branch(edges), describe=lambda node: node))
 
 
 def _parse_header(data: bytes) -> _Header | None:
@@ -112,7 +112,7 @@ def _read_variable(source: Source, start: int) -> tuple[Edge, int]:
     return Edge(name, _node(source, header.form, parts)), position
 
 
-def _node(source: Source, form: int, parts: list[Tensor]) -> Node:
+def _node(source: Source, form: int, parts: list[Tensor]) -> Vertex:
     if form == _TEXT:
         return _text(source, parts[0])
     if form == _SPARSE:
@@ -166,8 +166,8 @@ def _sparse(source: Source, table: Tensor) -> TensorLeaf:
         entries = values.in_class(source, _numbers(columns[2:]), name)
         return sparse.dense(source, name, shape, positions, entries)
 
-    def keep_sparse(store: Store) -> TableNode:
-        name = store.path
+    def keep_sparse(builder: TreeBuilder) -> TreeNode:
+        name = builder.path
         pairs = zip(axes, shape, strict=True)
         checked = [sparse.checked_indices(source, name, axis, length) for axis, length in pairs]
         entries = values.in_class(source, _numbers(columns[2:]), name)

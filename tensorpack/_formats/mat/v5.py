@@ -14,16 +14,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorpack._dtypes import BOOL, BY_NAME, DType
+from tensorpack._base.dtypes import BOOL, BY_NAME, DType
+from tensorpack._base.names import UniqueNames
+from tensorpack._base.notes import Topic
 from tensorpack._formats.mat import elements, values
 from tensorpack._formats.mat.elements import Cursor, Element
 from tensorpack._formats.mat.objects import read_tree_with_objects
-from tensorpack._notes import Topic
-from tensorpack._source import Source
-from tensorpack._source.nested import add_tree
+from tensorpack._source.graph import Branch, Edge, Plain, TensorLeaf, Vertex
+from tensorpack._source.nested import add_graph
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import ByteOrder, Shape, Tensor
-from tensorpack._tree.nodes import Branch, Edge, Node, Plain, TensorLeaf
-from tensorpack._unique import UniqueNames
 
 # The classes of arrays. MathWorks' names for them start with "mx".
 _CELL = 1
@@ -68,7 +68,7 @@ _ENCODINGS = {
 _SUBSYSTEM_HEADER_SIZE = 8
 _CLASSDEF_SYSTEM = "MCOS"  # The others are Java and COM.
 
-_Array: TypeAlias = Node | values.Opaque
+_Array: TypeAlias = Vertex | values.Opaque
 
 _REPEATED_FIELDS = Topic(
     "renamed",
@@ -120,7 +120,7 @@ def read(source: Source, byteorder: ByteOrder) -> None:
     # A file that was appended to can have several, and MATLAB reads the last.
     read_subsystem = subsystems[-1] if subsystems else list
     # The parser has made every node already, so each describes itself.
-    add_tree(source, read_tree_with_objects(source, Branch(edges), read_subsystem, lambda x: x))
+    add_graph(source, read_tree_with_objects(source, Branch(edges), read_subsystem, lambda x: x))
 
 
 def _read_subsystem(source: Source, cursor: Cursor, variable: elements.Variable) -> list[Any]:
@@ -187,7 +187,7 @@ def _read_array(source: Source, cursor: Cursor, header: _Header) -> _Array:
         header = _read_header(cursor)
 
 
-def _read_content(source: Source, cursor: Cursor, header: _Header) -> Node | _OpenContainer:
+def _read_content(source: Source, cursor: Cursor, header: _Header) -> Vertex | _OpenContainer:
     """What follows an array's header, up to the first array that is inside it."""
     array_class = header.array_class
     if array_class in _NUMERIC_CLASSES:
@@ -212,7 +212,7 @@ def _read_content(source: Source, cursor: Cursor, header: _Header) -> Node | _Op
     raise ValueError(f"an array is of the unknown class {array_class}")
 
 
-def _read_opaque(cursor: Cursor, header: _Header) -> Node | _OpenContainer:
+def _read_opaque(cursor: Cursor, header: _Header) -> Vertex | _OpenContainer:
     """An object has the names of its type system and of its class, and then one array."""
     if cursor.data(cursor.name_element()) != _CLASSDEF_SYSTEM.encode():
         cursor.skip(header.element)

@@ -10,15 +10,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorpack._dtypes import BY_NAME, Array, DType, from_numpy
+from tensorpack._base.dtypes import BY_NAME, Array, DType, from_numpy
+from tensorpack._base.notes import Topic
 from tensorpack._formats.mat import values
 from tensorpack._formats.mat.objects import read_tree_with_objects
-from tensorpack._notes import Topic
-from tensorpack._source import Source
-from tensorpack._source.nested import add_tree
+from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
+from tensorpack._source.nested import add_graph
+from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Shape, Tensor, computed
-from tensorpack._tree.nodes import Branch, Edge, Node, Omitted, Plain, TensorLeaf
 
 _INTEGER_CLASSES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 _NUMERIC_CLASSES = {
@@ -49,7 +49,7 @@ def read(source: Source) -> None:
         read_subsystem = partial(_read_subsystem, source, file)
         describe = partial(_describe, source)
         tree = read_tree_with_objects(source, variables, read_subsystem, describe, _address)
-        add_tree(source, tree)
+        add_graph(source, tree)
 
 
 def _read_subsystem(source: Source, file: Any) -> list[Any]:
@@ -81,7 +81,7 @@ def _member(source: Source, group: Any, key: Any) -> Any:
     )
 
 
-def _describe(source: Source, stored: Any) -> Node | values.Opaque:
+def _describe(source: Source, stored: Any) -> Vertex | values.Opaque:
     """The node for a group or a dataset."""
     kind_of_object = stored.attrs.get("MATLAB_object_decode", _OLD_STYLE_OBJECT)
     if kind_of_object == _OLD_STYLE_OBJECT:
@@ -95,7 +95,7 @@ def _describe(source: Source, stored: Any) -> Node | values.Opaque:
     return values.unknown_object()
 
 
-def _describe_array(source: Source, stored: Any) -> Node:
+def _describe_array(source: Source, stored: Any) -> Vertex:
     attrs = stored.attrs
     class_name = _class_name(stored)
     if "MATLAB_sparse" in attrs:
@@ -201,7 +201,7 @@ def _lazy_part(source: Source, dataset: Any, field: str | None = None) -> Tensor
     return computed(dtype, _shape(dataset), partial(_read, source, dataset, field), "F")
 
 
-def _empty(source: Source, dataset: Any, class_name: str) -> Node:
+def _empty(source: Source, dataset: Any, class_name: str) -> Vertex:
     """An array with no elements, or a struct with no fields. Its dataset holds its size."""
     shape = tuple(int(length) for length in _vector(source, dataset))
     if class_name == "struct":

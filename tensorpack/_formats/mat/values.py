@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._dtypes import BOOL, BY_NAME, Array, DType
-from tensorpack._formats import sparse
+from tensorpack._base.dtypes import BOOL, BY_NAME, Array, DType
+from tensorpack._base.notes import Topic
+from tensorpack._formats._shared import sparse
 from tensorpack._formats.mat import forms
-from tensorpack._notes import Topic
-from tensorpack._source import Source
+from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
+from tensorpack._source.source import Source
+from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Shape, Tensor, from_elements, read_elements
-from tensorpack._tree.nodes import Branch, Edge, Node, Omitted, Plain, TensorLeaf
-from tensorpack._tree.store import Store
-from tensorpack._tree.table.nodes import Label, TableNode, record_node, tensor_node
+from tensorpack._tpk.tree.nodes import Label, TreeNode, record_node, tensor_node
 
 # Past the limit of a .tpk, so that such an array is refused by name, and not as damage.
 MOST_DIMENSIONS = 1024
@@ -55,7 +55,7 @@ class Numbers:
 class Opaque:
     """A `classdef` object. Its `content` says where the `objects` package can find it."""
 
-    content: Node
+    content: Vertex
 
 
 def cell(shape: Shape, items: Sequence[Any]) -> Branch:
@@ -107,7 +107,7 @@ def empty_text(shape: Shape) -> Plain:
     """A char array with no elements. In a tree, only the usual 0x0 is a text."""
     if shape == (0, 0) or 0 not in shape:
         return Plain("")
-    return Plain("", lambda store: forms.char_form(np.empty(shape, np.uint16), [], store))
+    return Plain("", lambda builder: forms.char_form(np.empty(shape, np.uint16), [], builder))
 
 
 def decode(data: bytes, encoding: str) -> str:
@@ -128,10 +128,10 @@ def full_array(source: Source, numbers: Numbers) -> TensorLeaf:
     return TensorLeaf(make_tensor, form=form)
 
 
-def _two_parts(source: Source, numbers: Numbers, store: Store) -> TableNode:
+def _two_parts(source: Source, numbers: Numbers, builder: TreeBuilder) -> TreeNode:
     """The form of an array of complex integers, for which there is no element type."""
     parts = {
-        key: tensor_node(in_class(source, Numbers(numbers.class_type, part), store.path))
+        key: tensor_node(in_class(source, Numbers(numbers.class_type, part), builder.path))
         for key, part in (("real", numbers.real), ("imag", numbers.imaginary))
         if part is not None
     }
@@ -160,8 +160,8 @@ def sparse_matrix(
         entries = _first(in_class(source, numbers, name), count)
         return sparse.dense(source, name, shape, positions, entries)
 
-    def keep_sparse(store: Store) -> TableNode:
-        name = store.path
+    def keep_sparse(builder: TreeBuilder) -> TreeNode:
+        name = builder.path
         source.check_shape(name, shape)
         starts = _first(column_starts, shape[1] + 1)
         parts = {

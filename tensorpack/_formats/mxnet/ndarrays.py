@@ -5,11 +5,11 @@ import struct
 from dataclasses import dataclass
 from enum import IntEnum
 
-from tensorpack._dtypes import BY_NAME, DType
-from tensorpack._errors import TensorPackError
-from tensorpack._layout.header import MAX_RANK
-from tensorpack._source import Source
+from tensorpack._base.dtypes import BY_NAME, DType
+from tensorpack._base.errors import TensorPackError
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor, stored
+from tensorpack._tpk.layout.header import MAX_RANK
 
 # A Module checkpoint marks each name as an argument or as an auxiliary state.
 ARGUMENT = "arg:"

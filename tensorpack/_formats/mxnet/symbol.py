@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from tensorpack._errors import TensorPackError
-from tensorpack._notes import Topic
-from tensorpack._source import Source
+from tensorpack._base.errors import TensorPackError
+from tensorpack._base.notes import Topic
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Attrs, Shape
 from tensorpack._tensor.layer import Layer, LayerKind, Role
 

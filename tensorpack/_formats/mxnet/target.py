@@ -4,8 +4,10 @@ import struct
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tensorpack._dtypes import BY_NAME, Array, DType
-from tensorpack._errors import refusal
+from tensorpack._base.dtypes import BY_NAME, Array, DType
+from tensorpack._base.errors import refusal
+from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._formats._shared.fitting import widened
 from tensorpack._formats.mxnet.ndarrays import (
     ARGUMENT,
     AUXILIARY,
@@ -16,11 +18,9 @@ from tensorpack._formats.mxnet.ndarrays import (
     Storage,
 )
 from tensorpack._io.output import atomic_file
-from tensorpack._notes import Note, Topic, summarize
 from tensorpack._tensor.chunks import write_values
 from tensorpack._tensor.core import AttrValue, Tensor, from_elements, read_elements
-from tensorpack._tensor.widen import widened
-from tensorpack._transforms.names import ties
+from tensorpack._tensor.transforms.names import ties
 
 _DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 # The format has numbers for these types, but MXNet 1.9 refuses any file that uses one.

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from tensorpack._checksum import crc32
-from tensorpack._unique import UniqueNames
+from tensorpack._base.checksum import crc32
+from tensorpack._base.names import UniqueNames
 
 # The percent sign is here because it starts an escape.
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f<>:"/\\|?*%]|^\.')

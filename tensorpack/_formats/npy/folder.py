@@ -1,12 +1,12 @@
 """Read a folder of .npy files, such as `unpack` writes."""
 
-from tensorpack._errors import TensorPackError, reworded
+from tensorpack._base.errors import TensorPackError, reworded
+from tensorpack._base.notes import Topic
+from tensorpack._base.signature_checks import check_transfer
 from tensorpack._formats.npy.file_names import name_of_stem
 from tensorpack._formats.npy.source import add_file
 from tensorpack._io.folder import Folder
-from tensorpack._notes import Topic
-from tensorpack._signatures import check_transfer
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 
 _OTHER_FILES = Topic(
     "left_out",

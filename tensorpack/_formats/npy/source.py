@@ -11,11 +11,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from tensorpack._formats.numpy_types import array_fields, array_node
+from tensorpack._formats._shared.numpy_arrays import array_fields, array_node
 from tensorpack._io.input import Input
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Order, ReadInto, Shape
-from tensorpack._tree.table.nodes import tensor_node
+from tensorpack._tpk.tree.nodes import tensor_node
 
 MAGIC = b"\x93NUMPY"
 _VERSION_END = len(MAGIC) + 2
@@ -62,7 +62,7 @@ def _add_array_at(source: Source, file: Input, key: str | None, position: int) -
     header = read_header(source, key or source.stem, partial(_peek, file, position))
     if header.dtype.hasobject:
         start = position + header.data_start
-        return add_objects(source, key or "", file.stream(), start, file.size)
+        return add_object_array(source, key or "", file.stream(), start, file.size)
     file.check_range(position, header.data_end)
     add_array(source, key, header, file.read_into, position)
     return position + header.data_end
@@ -166,8 +166,9 @@ def add_array(
             source.tree_parts.append((key or "", node))
 
 
-def add_objects(source: Source, name: str, stream: IO[bytes], start: int, stop: int) -> int:
+def add_object_array(source: Source, name: str, stream: IO[bytes], start: int, stop: int) -> int:
     """Add what a pickled array holds, often a dict of weights, and return where the pickle ends."""
-    from tensorpack._formats import pickled  # Few files need this, and it is slow to import.
+    # Few files need this, and it is slow to import.
+    from tensorpack._formats.pickle import add_pickle
 
-    return start + pickled.add_pickle(source, name, stream, start, stop)
+    return start + add_pickle(source, name, stream, start, stop)

@@ -14,8 +14,8 @@ A model is read in these steps:
 """
 
 from tensorpack._formats.onnx.into import write_into
-from tensorpack._formats.onnx.listing import list_tensors
-from tensorpack._source import Source
+from tensorpack._formats.onnx.reading import list_tensors
+from tensorpack._source.source import Source
 
 __all__ = ["read", "write_into"]
 

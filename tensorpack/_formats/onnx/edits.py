@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorpack._dtypes import STRING, Array, DType
-from tensorpack._errors import TensorPackError, not_found, reworded
+from tensorpack._base.dtypes import STRING, Array, DType
+from tensorpack._base.errors import TensorPackError, not_found, reworded
+from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._formats._shared.fitting import common_type
 from tensorpack._formats.onnx.graph import GraphValue
-from tensorpack._formats.onnx.listing import ListedNames
-from tensorpack._notes import Note, Topic, summarize
-from tensorpack._source import Source
+from tensorpack._formats.onnx.reading import ListedNames
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import (
     Shape,
     Tensor,
@@ -20,8 +21,7 @@ from tensorpack._tensor.core import (
     from_elements,
     read_elements,
 )
-from tensorpack._tensor.widen import common_type
-from tensorpack._transforms.quantized import QUANTIZED_SUFFIX
+from tensorpack._tensor.transforms.quantized import QUANTIZED_SUFFIX
 
 _CHANGED = Topic("changed", "Changed 1 tensor in the model", "Changed {count} tensors in the model")
 _FITTED = Topic(

@@ -8,14 +8,14 @@ from typing import TypeAlias
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tensorpack._containers.protobuf.framing import SIZED
-from tensorpack._dtypes import DType
+from tensorpack._base.dtypes import DType
+from tensorpack._base.notes import Topic
+from tensorpack._formats._shared.protobuf.framing import SIZED
 from tensorpack._formats.onnx.schema import Message, as_dict, as_text, class_name, printable
 from tensorpack._formats.onnx.tensors import BARE_CONSTANTS, TensorDecoder
-from tensorpack._notes import Topic
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor
-from tensorpack._transforms.quantized import QUANTIZED_SUFFIX
+from tensorpack._tensor.transforms.quantized import QUANTIZED_SUFFIX
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _KNOWN_DOMAINS = (*_STANDARD_DOMAINS, "com.microsoft")

@@ -6,19 +6,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tensorpack._arithmetic import align_up
-from tensorpack._containers.protobuf.lazy import LazyBytes
-from tensorpack._dtypes import STRING
+from tensorpack._base.arithmetic import align_up
+from tensorpack._base.dtypes import STRING
+from tensorpack._base.names import UniqueNames
+from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._formats._shared.protobuf.lazy import LazyBytes
 from tensorpack._formats.onnx.schema import Message
 from tensorpack._formats.onnx.skeleton import DATA_FIELDS, Skeleton
 from tensorpack._io.input import MIB
 from tensorpack._io.locate import open_input
 from tensorpack._io.output import atomic_file
-from tensorpack._notes import Note, Topic, summarize
-from tensorpack._source import Source, SourceOptions
+from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import Source
 from tensorpack._tensor.chunks import copy_bytes
 from tensorpack._tensor.core import Tensor, arranged, to_array
-from tensorpack._unique import UniqueNames
 
 MAX_MODEL = 2047 * MIB  # protobuf parses no message of 2 GiB
 _ALWAYS_INSIDE = 1024  # bytes; shape inference reads small tensors, and only from the model itself

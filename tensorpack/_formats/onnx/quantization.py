@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tensorpack._arithmetic import ceil_div
-from tensorpack._dtypes import BY_CODE, BY_NAME, Array, DType
+from tensorpack._base.arithmetic import ceil_div
+from tensorpack._base.dtypes import BY_CODE, BY_NAME, Array, DType
 from tensorpack._formats.onnx.graph import Graph, GraphNode, GraphValue
 from tensorpack._formats.onnx.quantized_ops import (
     BIAS_FACTOR_SLOTS,

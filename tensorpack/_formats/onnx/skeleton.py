@@ -14,7 +14,8 @@ from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tensorpack._containers.protobuf.framing import (
+from tensorpack._base.errors import TensorPackError
+from tensorpack._formats._shared.protobuf.framing import (
     FIXED32,
     FIXED64,
     MAX_FIELD_NUMBER,
@@ -23,12 +24,11 @@ from tensorpack._containers.protobuf.framing import (
     WireReader,
     sized_prefix,
 )
-from tensorpack._containers.protobuf.lazy import LazyBytes, concatenated, file_range, literal
-from tensorpack._containers.protobuf.repeated import ItemRun, add_runs
-from tensorpack._errors import TensorPackError
+from tensorpack._formats._shared.protobuf.lazy import LazyBytes, concatenated, file_range, literal
+from tensorpack._formats._shared.protobuf.repeated import ItemRun, add_runs
 from tensorpack._formats.onnx.schema import Descriptor, Message, class_name, proto_classes
 from tensorpack._io.input import Input
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 
 # For each class, the fields that hold values, with the wire type of one item.
 DATA_FIELDS = {

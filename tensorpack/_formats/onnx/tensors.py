@@ -11,21 +11,21 @@ from functools import cache, partial
 
 import numpy as np
 
-from tensorpack._containers.protobuf.framing import FIXED_WIDTHS, VARINT
-from tensorpack._containers.protobuf.lazy import LazyBytes, file_range, literal
-from tensorpack._containers.protobuf.repeated import (
+from tensorpack._base.dtypes import BY_CODE, BY_NAME, STRING, Array, DType
+from tensorpack._base.errors import TensorPackError
+from tensorpack._formats._shared import sparse
+from tensorpack._formats._shared.protobuf.framing import FIXED_WIDTHS, VARINT
+from tensorpack._formats._shared.protobuf.lazy import LazyBytes, file_range, literal
+from tensorpack._formats._shared.protobuf.repeated import (
     count_items,
     fixed_bytes,
     string_bytes,
     varint_bytes,
 )
-from tensorpack._dtypes import BY_CODE, BY_NAME, STRING, Array, DType
-from tensorpack._errors import TensorPackError
-from tensorpack._formats import sparse
 from tensorpack._formats.onnx.schema import Message, as_dict, class_name
 from tensorpack._formats.onnx.skeleton import DATA_FIELDS, DataFields, Skeleton
 from tensorpack._io.input import MIB, Input
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import (
     Shape,

@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-from tensorpack._containers.pickle import Cursor, Record, Span, fields_of, integers, load
-from tensorpack._formats.pickled.ndarrays import array_record
-from tensorpack._formats.pickled.numpy_dtypes import element_size
+from tensorpack._base.notes import Topic
+from tensorpack._formats._shared.unpickling.machine import Cursor, load
+from tensorpack._formats._shared.unpickling.ndarrays import array_record
+from tensorpack._formats._shared.unpickling.numpy_dtypes import element_size
+from tensorpack._formats._shared.unpickling.records import Record, Span, fields_of, integers
 from tensorpack._io.input import Input
-from tensorpack._notes import Topic
-from tensorpack._source import Source
-from tensorpack._tree.nodes import Omitted
+from tensorpack._source.graph import Omitted
+from tensorpack._source.source import Source
 
 # These are the ends of the classes' names, since scikit-learn once had its own copy of joblib.
 _WRAPPER = "joblib.numpy_pickle.NumpyArrayWrapper"

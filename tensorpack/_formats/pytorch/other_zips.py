@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from tensorpack._containers.zip import Archive
-from tensorpack._errors import TensorPackError
+from tensorpack._base.errors import TensorPackError
+from tensorpack._formats._shared.zip.archive import Archive
 
 _NAMES_SHOWN = 3
 _SAVE_STATE = "Load it with PyTorch, save its state_dict() with torch.save, and pack that file."

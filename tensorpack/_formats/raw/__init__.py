@@ -8,13 +8,14 @@ not add up to the dump's size, `mismatch` guesses why.
 from collections.abc import Iterator
 from functools import partial
 
-from tensorpack._dtypes import Array, DType
+from tensorpack._base.dtypes import Array, DType
 from tensorpack._formats.raw.crlf import Restored
 from tensorpack._formats.raw.description import BYTE_ORDERS, ORDERS, Described, parse_description
 from tensorpack._formats.raw.mismatch import check_byte_count, check_number_count
 from tensorpack._formats.raw.text import Numbers
 from tensorpack._io.input import Input
-from tensorpack._source import RawLayout, Source
+from tensorpack._source.options import RawLayout
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, from_elements, stored
 
 

@@ -4,9 +4,10 @@ import math
 import re
 from dataclasses import dataclass
 
-from tensorpack._dtypes import STRING, DType, lookup
-from tensorpack._errors import TensorPackError, reworded
-from tensorpack._source import RawLayout, Source
+from tensorpack._base.dtypes import STRING, DType, lookup
+from tensorpack._base.errors import TensorPackError, reworded
+from tensorpack._source.options import RawLayout
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import ByteOrder, Order, Shape
 
 BYTE_ORDERS: dict[str, ByteOrder] = {"little": "little", "big": "big"}

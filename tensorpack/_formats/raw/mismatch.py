@@ -1,11 +1,12 @@
 """Refuse a dump whose size is not that of its described tensors, and give the likely reason."""
 
-from tensorpack._errors import TensorPackError
+from tensorpack._base.errors import TensorPackError
 from tensorpack._formats.raw.crlf import added_returns
 from tensorpack._formats.raw.description import Described
 from tensorpack._formats.raw.text import is_text
 from tensorpack._io.input import Input
-from tensorpack._source import RawLayout, Source
+from tensorpack._source.options import RawLayout
+from tensorpack._source.source import Source
 
 _FLOATS_BY_WIDTH = {2: "float16 or bfloat16", 4: "float32", 8: "float64"}
 _LONGEST_HEADER = 4096

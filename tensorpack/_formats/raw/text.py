@@ -8,9 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from tensorpack._arithmetic import align_up
-from tensorpack._dtypes import BY_NAME, Array, DType
-from tensorpack._errors import TensorPackError, refusal
+from tensorpack._base.arithmetic import align_up
+from tensorpack._base.dtypes import BY_NAME, Array, DType
+from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._formats.raw.words import (
     BYTE_ORDER_MARK,
     MINUS,
@@ -25,7 +25,7 @@ from tensorpack._formats.raw.words import (
 from tensorpack._io.input import MIB, Input
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import to_array
-from tensorpack._transforms.cast import cast
+from tensorpack._tensor.transforms.cast import cast
 
 _SAMPLE_BYTES = 4096
 _LONGEST_WORD_SHOWN = 30

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from tensorpack._formats import read_source
+from tensorpack._base.signature_checks import check_transfer
+from tensorpack._base.signatures import identify
+from tensorpack._formats.opening import read_source
 from tensorpack._formats.safetensors.header import MAX_HEADER, parse_object
 from tensorpack._formats.safetensors.whole import read_whole
-from tensorpack._signatures import check_transfer, identify
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 
 
 def read_sharded(source: Source) -> None:

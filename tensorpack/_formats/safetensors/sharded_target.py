@@ -8,13 +8,13 @@ from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
-from tensorpack._errors import refusal, system_calls
+from tensorpack._base.errors import refusal, system_calls
+from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._formats.safetensors.target import holdable_tensors, metadata_notes, write_file
 from tensorpack._io.access import copy_access
 from tensorpack._io.locate import is_url
 from tensorpack._io.output import atomic_file
 from tensorpack._io.temporary import temporary_folder
-from tensorpack._notes import Note, Topic, summarize
 from tensorpack._tensor.core import Attrs, Tensor
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*([KMGT]i?B|B)?\s*", re.IGNORECASE)

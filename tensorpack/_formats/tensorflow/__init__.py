@@ -8,13 +8,13 @@
 Field numbers are those of TensorFlow's tensor_bundle.proto and the files that it imports.
 """
 
-from tensorpack._containers.protobuf.message import Message
-from tensorpack._errors import import_extra
+from tensorpack._base.errors import import_extra
+from tensorpack._base.notes import Topic
+from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats.tensorflow.bundle import Bundle, element_type
-from tensorpack._formats.tensorflow.slices import SLICE_KEY_START, is_sliced, joined
+from tensorpack._formats.tensorflow.slices import SLICE_KEY_START, is_sliced, join_slices
 from tensorpack._formats.tensorflow.table import read_table
-from tensorpack._notes import Topic
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 
 _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OBJECT_GRAPH_KEY = b"_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -52,7 +52,7 @@ def read(source: Source) -> None:
         elif element_type(entry) is None:
             source.report(_OTHER_TYPE, name)
         elif is_sliced(entry):
-            source.add(name, joined(bundle, name, key, entry, unused_slices))
+            source.add(name, join_slices(bundle, name, key, entry, unused_slices))
         else:
             source.add(name, bundle.tensor(name, entry))
     for key in unused_slices:

@@ -7,16 +7,15 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from tensorpack._containers.protobuf.framing import SIZED, WireReader
-from tensorpack._containers.protobuf.lazy import LazyBytes, concatenated, literal
-from tensorpack._containers.protobuf.message import Message
-from tensorpack._dtypes import BY_NAME, STRING, Array, DType
-from tensorpack._errors import TensorPackError
+from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType
+from tensorpack._base.errors import TensorPackError
+from tensorpack._base.signatures import OLD_CHECKPOINT_ADVICE
+from tensorpack._formats._shared.protobuf.framing import SIZED, WireReader
+from tensorpack._formats._shared.protobuf.lazy import LazyBytes, concatenated, literal
+from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats.tensorflow import crc
 from tensorpack._io.input import Input
-from tensorpack._layout.header import MAX_RANK
-from tensorpack._signatures.table import OLD_CHECKPOINT_ADVICE
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import (
     ByteOrder,
     ReadInto,
@@ -26,6 +25,7 @@ from tensorpack._tensor.core import (
     read_bytes,
     stored,
 )
+from tensorpack._tpk.layout.header import MAX_RANK
 
 # The fields of BundleHeaderProto, and of the VersionDef in it.
 _SHARD_COUNT = 1

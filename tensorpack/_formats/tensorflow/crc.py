@@ -3,7 +3,7 @@
 import sys
 import threading
 
-from tensorpack._errors import refusal
+from tensorpack._base.errors import refusal
 from tensorpack._io.input import Input
 
 _MASK_ROTATION = 15

@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from tensorpack._containers.protobuf.message import Message
-from tensorpack._dtypes import STRING
+from tensorpack._base.dtypes import STRING
+from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats.tensorflow.bundle import Bundle
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.joined import Pieces, from_pieces, misfit
@@ -42,7 +42,7 @@ def is_sliced(entry: Message) -> bool:
     return _SLICES in entry
 
 
-def joined(
+def join_slices(
     bundle: Bundle, name: str, key: bytes, entry: Message, slice_entries: dict[bytes, Message]
 ) -> Tensor:
     """The whole variable. The slices that it uses are taken out of `slice_entries`."""

@@ -9,11 +9,11 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorpack._containers.protobuf.framing import WireReader
-from tensorpack._containers.protobuf.message import Message
-from tensorpack._errors import TensorPackError, import_extra
+from tensorpack._base.errors import TensorPackError, import_extra
+from tensorpack._formats._shared.protobuf.framing import WireReader
+from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats.tensorflow import crc
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 
 _FOOTER_SIZE = 48
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")  # the end of the footer

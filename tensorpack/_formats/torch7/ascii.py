@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorpack._dtypes import Array, DType
+from tensorpack._base.dtypes import Array, DType
 from tensorpack._formats.torch7.failures import CutShort, Malformed
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, from_elements
 
 _PIECE = 1 << 18  # bytes of text that are parsed together

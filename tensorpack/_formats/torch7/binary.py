@@ -2,9 +2,9 @@
 
 import struct
 
-from tensorpack._dtypes import BY_NAME, Array, DType
+from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._formats.torch7.failures import CutShort, FourBytesShort
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import ByteOrder, Tensor, from_elements, read_elements, stored
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
-from tensorpack._dtypes import DType
+from tensorpack._base.dtypes import DType
 from tensorpack._tensor.core import Shape, Tensor
 
 

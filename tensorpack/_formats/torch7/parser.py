@@ -10,12 +10,12 @@ from dataclasses import replace
 from types import GeneratorType
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorpack._dtypes import BY_NAME, DType
-from tensorpack._errors import TensorPackError, dump_advice
+from tensorpack._base.dtypes import BY_NAME, DType
+from tensorpack._base.errors import TensorPackError, dump_advice
 from tensorpack._formats.torch7.failures import CutShort, FourBytesShort, Malformed
 from tensorpack._formats.torch7.objects import Function, Lua, Table, View
 from tensorpack._formats.torch7.scanner import Scanner, candidates
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 
 # The tag that starts each value. Functions had three tags over the years.
 _NIL, _NUMBER, _STRING, _TABLE, _OBJECT, _BOOLEAN, _OLDEST_FUNCTION = range(7)

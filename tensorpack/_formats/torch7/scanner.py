@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from tensorpack._formats.torch7.ascii import AsciiScanner
 from tensorpack._formats.torch7.binary import BinaryScanner
-from tensorpack._source import Source
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import ByteOrder
 
 Scanner: TypeAlias = BinaryScanner | AsciiScanner

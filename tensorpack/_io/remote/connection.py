@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
-from tensorpack._errors import file_error, import_extra, refusal
+from tensorpack._base.errors import file_error, import_extra, refusal
 from tensorpack._io.process_local import ProcessLocal
 from tensorpack._io.remote import retries
 

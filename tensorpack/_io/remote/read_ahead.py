@@ -11,7 +11,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
 
-from tensorpack._errors import TensorPackError
+from tensorpack._base.errors import TensorPackError
 from tensorpack._io.input import MIB
 from tensorpack._io.process_local import ProcessLocal
 

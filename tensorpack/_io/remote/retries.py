@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tensorpack._errors import (
+from tensorpack._base.errors import (
     FileError,
     MissingFileError,
     TensorPackError,

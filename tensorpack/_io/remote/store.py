@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
-from tensorpack._errors import FileError, folder_error
+from tensorpack._base.errors import FileError, folder_error
 from tensorpack._io.process_local import ProcessLocal
 from tensorpack._io.remote.base import FIRST_READ, RemoteInput
 from tensorpack._io.remote.connection import Connection

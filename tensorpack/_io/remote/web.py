@@ -14,14 +14,14 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import IO, Any
 
-from tensorpack._errors import FileError, refusal, refusal_of_type, system_calls
+from tensorpack._base.errors import FileError, refusal, refusal_of_type, system_calls
+from tensorpack._base.signatures import MAGIC
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._io.input import MIB
 from tensorpack._io.process_local import ProcessLocal
 from tensorpack._io.remote.base import FIRST_READ, RemoteInput
 from tensorpack._io.remote.connection import Connection, new_session
 from tensorpack._io.remote.retries import StatusError, retrying
-from tensorpack._signatures import MAGIC
 
 _WHOLE = 200
 _PARTIAL = 206

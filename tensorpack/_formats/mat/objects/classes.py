@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
+from tensorpack._base.notes import Topic
 from tensorpack._formats.mat import forms, values
 from tensorpack._formats.mat.objects import networks
 from tensorpack._formats.mat.objects.catalogue import UnknownForm, entry
 from tensorpack._formats.mat.objects.subsystem import Object, Value, element_count
-from tensorpack._notes import Topic
-from tensorpack._source import Source
+from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, from_strings
-from tensorpack._tree.nodes import Branch, Edge, Node, Omitted, Plain, TensorLeaf
 
 _STRING_VERSION = 1
 _MISSING_LENGTH = 2**64 - 1
@@ -55,7 +55,7 @@ _MISSING_STRINGS = Topic(
 )
 
 
-def describe_value(source: Source, value: Value) -> Node:
+def describe_value(source: Source, value: Value) -> Vertex:
     """The node for a value inside an object, or for a variable that refers to objects."""
     if value.objects is not None:
         if len(value.objects) == 1:
@@ -74,7 +74,7 @@ def describe_value(source: Source, value: Value) -> Node:
     return _struct(value.fields)
 
 
-def describe_object(source: Source, found: Object) -> Node:
+def describe_object(source: Source, found: Object) -> Vertex:
     if found.class_name.startswith(_GRAPHICS_PACKAGES):
         return Omitted(_GRAPHICS)
     # A class that is not stored as expected still has its values kept, under MATLAB's own names.
@@ -116,7 +116,7 @@ def _strings(
     return TensorLeaf(from_strings(array.reshape(shape, order="F")), topic)
 
 
-def _string(source: Source, found: Object) -> Node:
+def _string(source: Source, found: Object) -> Vertex:
     """A string array is uint64s: a version, a rank, a size, each length, and the UTF-16 text."""
     if found.substitute is None:
         raise UnknownForm
@@ -148,7 +148,7 @@ def _string(source: Source, found: Object) -> Node:
     return replace(_strings(source, texts, shape, topic), form=form)
 
 
-def _enumeration(source: Source, value: Value) -> Node:
+def _enumeration(source: Source, value: Value) -> Vertex:
     """The names of an enumeration array's members."""
     name_of = value.subsystem.catalogue.name
     names = [name_of(number) for number in value.field("ValueNames").integers()]
@@ -164,7 +164,7 @@ def _texts(cell: Value) -> list[str]:
     return [item.text() for item in cell.items()]
 
 
-def _column(source: Source, value: Value) -> Node | Value:
+def _column(source: Source, value: Value) -> Vertex | Value:
     """A cell of char rows as a column of strings. Any other value stays as it is."""
     try:
         texts = _texts(value)
@@ -192,7 +192,7 @@ def _table_columns(source: Source, data: Value, spellings: Sequence[Value | None
     return [Edge(name, _column(source, column)) for name, column in pairs]
 
 
-def _table(source: Source, found: Object) -> Node:
+def _table(source: Source, found: Object) -> Vertex:
     properties = found.field("props").fields
     spellings = [
         properties.get("VariableNames2048"),
@@ -208,7 +208,7 @@ def _table(source: Source, found: Object) -> Node:
     return Branch(edges)
 
 
-def _timetable(source: Source, found: Object) -> Node:
+def _timetable(source: Source, found: Object) -> Vertex:
     fields = found.fields
     spellings = [fields.get("varNames2048"), fields.get("varNamesOrig"), found.field("varNames")]
     edges = _table_columns(source, found.field("data"), spellings)
@@ -217,7 +217,7 @@ def _timetable(source: Source, found: Object) -> Node:
     return Branch([*edges, Edge("Properties", Branch(extras))])
 
 
-def _categorical(source: Source, found: Object) -> Node:
+def _categorical(source: Source, found: Object) -> Vertex:
     """The codes count from 1 in the list of names, and 0 is undefined."""
     edges = [
         Edge("codes", found.field("codes")),
@@ -227,7 +227,7 @@ def _categorical(source: Source, found: Object) -> Node:
     return Branch(edges + [Edge(name, Plain(True)) for name in flags])
 
 
-def _map(source: Source, found: Object) -> Node:
+def _map(source: Source, found: Object) -> Vertex:
     content = found.field("serialization")
     keys = [_map_key(key) for key in content.field("keys").items()]
     items = content.field("values").items()
@@ -255,19 +255,19 @@ def _map_key(key: Value) -> str | np.generic:
     return number
 
 
-def _dlarray(source: Source, found: Object) -> Node:
+def _dlarray(source: Source, found: Object) -> Vertex:
     labels = _unless_empty(found.fields, ("DimensionTypes", "ViewPermutation"))
     return Branch([Edge(None, found.field("Data")), *labels])
 
 
-def _gpu_array(source: Source, found: Object) -> Node:
+def _gpu_array(source: Source, found: Object) -> Vertex:
     """A `gpuArray` is saved as a cell of a version and the array."""
     if list(found.fields) != ["0", "1"]:
         raise UnknownForm
     return _same_as(found.field("1"))
 
 
-_CLASSES: dict[str, Callable[[Source, Object], Node]] = {
+_CLASSES: dict[str, Callable[[Source, Object], Vertex]] = {
     "string": _string,
     "table": _table,
     "timetable": _timetable,

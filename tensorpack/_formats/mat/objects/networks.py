@@ -6,11 +6,11 @@ settings and parameters. A parameter is a struct too, with the array under `Valu
 
 from contextlib import suppress
 
+from tensorpack._base.notes import Topic
 from tensorpack._formats.mat.objects.catalogue import UnknownForm
 from tensorpack._formats.mat.objects.subsystem import Object, Value
-from tensorpack._notes import Topic
+from tensorpack._source.graph import Branch, Edge, Omitted, Plain
 from tensorpack._tensor.layer import Layer, LayerKind, Role
-from tensorpack._tree.nodes import Branch, Edge, Omitted, Plain
 
 NETWORK_CLASSES = ("SeriesNetwork", "DAGNetwork", "dlnetwork", "nnet.cnn.LayerGraph")
 LAYER_PACKAGE = "nnet.cnn.layer."

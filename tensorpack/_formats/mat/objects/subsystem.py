@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from tensorpack._dtypes import BY_NAME, Array
+from tensorpack._base.dtypes import BY_NAME, Array
 from tensorpack._formats.mat import values
 from tensorpack._formats.mat.objects import catalogue
 from tensorpack._formats.mat.objects.catalogue import (
@@ -20,11 +20,11 @@ from tensorpack._formats.mat.objects.catalogue import (
     UnknownForm,
     entry,
 )
-from tensorpack._source import Source
+from tensorpack._source.graph import Branch, Plain, TensorLeaf, Vertex
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, in_stored_order, read_elements
-from tensorpack._tree.nodes import Branch, Node, Plain, TensorLeaf
 
-DescribeStored: TypeAlias = Callable[[Any], Node | values.Opaque]
+DescribeStored: TypeAlias = Callable[[Any], Vertex | values.Opaque]
 
 # A reference is a uint32 column: this mark, a rank, a size, each object's number, and a class.
 _REFERENCE_MARK = 0xDD000000
@@ -77,7 +77,7 @@ class Subsystem:
         self._source.count_output(count * _MEMORY_FOR_A_USE)
 
     def value(self, stored: Any) -> "Value":
-        key = id(stored) if isinstance(stored, Node) else self._identity(stored)
+        key = id(stored) if isinstance(stored, Vertex) else self._identity(stored)
         if key not in self._values:
             self._values[key] = Value(self, stored)
         return self._values[key]
@@ -134,8 +134,8 @@ class Value:
         self._stored = stored
 
     @cached_property
-    def _described(self) -> Node | values.Opaque:
-        if isinstance(self._stored, Node):
+    def _described(self) -> Vertex | values.Opaque:
+        if isinstance(self._stored, Vertex):
             return self._stored
         return self.subsystem.describe(self._stored)
 
@@ -145,7 +145,7 @@ class Value:
         return isinstance(self._described, values.Opaque)
 
     @property
-    def node(self) -> Node:
+    def node(self) -> Vertex:
         """The value as it is stored, with no reference followed."""
         described = self._described
         return described.content if isinstance(described, values.Opaque) else described

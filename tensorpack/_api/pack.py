@@ -1,0 +1,179 @@
+"""`pack`: a file of any format, through the transforms, to a .tpk."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+from tensorpack._api.added import combine
+from tensorpack._api.overwrite import check_target
+from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
+from tensorpack._api.report import Report, count
+from tensorpack._api.trees import is_flattened, no_tree_notes, refuse_with_tree, transformed_tree
+from tensorpack._api.watch import watch_non_finite
+from tensorpack._base.errors import refusal
+from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._base.signature_checks import resembles_tpk
+from tensorpack._formats.opening import open_source
+from tensorpack._formats.table import extension_notes
+from tensorpack._io.locate import Location, StorageOptions
+from tensorpack._io.output import Output
+from tensorpack._source.options import RawLayout, SourceOptions
+from tensorpack._source.source import Source
+from tensorpack._tensor.core import ByteOrder, Order, Tensor, arranged
+from tensorpack._tensor.transforms.cast import float_type
+from tensorpack._tensor.transforms.names import aliases, one_name_each
+from tensorpack._tpk.layout.header import ALIGNMENT
+from tensorpack._tpk.layout.plan import plan_file
+from tensorpack._tpk.tree.encode import with_tree
+from tensorpack._tpk.writing.assemble import Progress, check_orders, write_tensors
+
+_ALIASED = Topic(
+    "aliased",
+    "Gave 1 tensor a second name, after its layer",
+    "Gave {count} tensors a second name, after their layers",
+)
+_FOLDED = Topic(
+    "folded",
+    "A BatchNorm is folded into 1 tensor, so it differs from the checkpoint's",
+    "A BatchNorm is folded into {count} tensors, so they differ from the checkpoint's",
+)
+_NON_FINITE = Topic(
+    "non_finite",
+    "1 tensor holds NaN or Inf ('tensorpack stats' shows where)",
+    "{count} tensors hold NaN or Inf ('tensorpack stats' shows where)",
+)
+
+
+def pack(
+    source: Location,
+    target: Location,
+    *,
+    add: Location | Sequence[Location] = (),
+    format: str | None = None,
+    tree: bool = False,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    no_constants: bool = False,
+    strip_prefix: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    names: Literal["both", "source", "layer"] = "both",
+    meta: Mapping[str, Any] | None = None,
+    all: bool = False,
+    dequantize: bool = False,
+    dtype: Any = None,
+    saturate: bool = False,
+    ungroup: bool = False,
+    groups: Mapping[str, int] | None = None,
+    order: Order = "C",
+    byteorder: ByteOrder = "little",
+    align: int = ALIGNMENT,
+    compress: bool = False,
+    raw: str | Sequence[str] = (),
+    raw_offset: int = 0,
+    raw_byteorder: ByteOrder = "little",
+    raw_order: Order = "C",
+    raw_ascii: bool = False,
+    raw_crlf: bool = False,
+    no_limit: bool = False,
+    force: bool = False,
+    storage_options: StorageOptions = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Convert a file of any source format to a .tpk, streaming and atomically.
+
+    The keywords are the options of `tensorpack pack`. `progress` is called with the bytes written
+    so far and the bytes to write.
+
+    >>> tensorpack.pack("model.onnx", "out.tpk", include="conv2.*").tensors
+    2
+    """
+    layout = RawLayout(as_tuple(raw), raw_offset, raw_byteorder, raw_order, raw_ascii, raw_crlf)
+    if not layout.tensors and layout != RawLayout(()):
+        advice = "Name the dump's tensors with it."
+        raise refusal("bad_argument", str(source), "the --raw-* options need --raw", advice)
+    options = SourceOptions(format, all, no_limit, layout if raw else None, storage_options, tree)
+    if tree:
+        advice = "Leave one of them out. tensorpack.update can add or replace tensors in a tree."
+        refuse_with_tree(str(source), {"--add": add, "--dequantize": dequantize}, advice)
+    transforms = Transforms(
+        dequantize=dequantize,
+        names=names,
+        groups=groups or {},
+        include=as_tuple(include),
+        exclude=as_tuple(exclude),
+        no_constants=no_constants,
+        ungroup=ungroup,
+        strip_prefix=as_tuple(strip_prefix),
+        rename=rename or {},
+        dtype=None if dtype is None else float_type(dtype),
+        saturate=saturate,
+    )
+    transforms.check(str(source))
+    check_orders(str(source), order, byteorder)
+
+    with ExitStack() as stack:
+        first = stack.enter_context(open_source(source, options))
+        later = [stack.enter_context(_open_added(other, options)) for other in _as_list(add)]
+        inputs = [file for opened in (first, *later) for file in opened.inputs]
+        check_target(target, inputs, resembles_tpk, force)
+        content = combine(first, later)
+        pipeline = Pipeline(first.name, content.tensors, transforms)
+        non_finite: dict[str, None] = {}  # an ordered set, which fills as the values are read
+        tensors = {}
+        for name, tensor in pipeline.tensors.items():
+            watched = watch_non_finite(tensor, partial(non_finite.setdefault, name))
+            tensors[name] = arranged(watched, order, byteorder)
+        metadata = {**content.metadata, **(meta or {})}
+        root = transformed_tree(first, pipeline)
+        if root is not None:
+            metadata = with_tree(first.name, metadata, root)
+        with Output(target) as output:
+            size = write_tensors(
+                output, tensors, metadata, align=align, compress=compress, progress=progress
+            )
+        saving = [_saving(output.name, tensors, metadata, align, size)] if compress else []
+
+        notes = (
+            *content.notes,
+            *no_tree_notes(first),
+            *(_observations(content.tensors, tensors) if root is None or tensors else ()),
+            *pipeline.notes(),
+            *saving,
+            *summarize(_NON_FINITE, non_finite),
+            *extension_notes(output.name),
+        )
+        bytes_in = sum(opened.bytes_in for opened in (first, *later))
+        flattened = any(map(is_flattened, (first, *later)))
+        return Report(first.format, *count(tensors), bytes_in, size, notes, flattened)
+
+
+def _as_list(add: Location | Sequence[Location]) -> Sequence[Location]:
+    return [add] if isinstance(add, str) or not isinstance(add, Sequence) else add
+
+
+def _open_added(location: Location, options: SourceOptions) -> Source:
+    """Open a source of `--add`. `--format` and `--raw` describe only the first source."""
+    return open_source(location, replace(options, format=None, raw=None))
+
+
+def _saving(
+    file: str, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any], align: int, size: int
+) -> Note:
+    """How much smaller a compressed file of `size` bytes is than the raw file would be."""
+    raw_size = plan_file(file, tensors, metadata, align).header.file_size
+    if size == raw_size:
+        return Note("compressed", "Compression saved nothing")
+    saved = raw_size - size
+    return Note("compressed", f"Compression saved {saved / raw_size:.1%} ({saved:,} bytes)")
+
+
+def _observations(offered: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> list[Note]:
+    """What the attributes of the written tensors say that a user should not miss."""
+    if not tensors:
+        cause = "no tensor was chosen" if offered else "the source has no tensors"
+        return [Note("empty", f"Warning: {cause}, so the file holds none")]
+    named = one_name_each(tensors)
+    folded = (name for name, tensor in named.items() if tensor.attrs.get("folded_batch_norm"))
+    return summarize(_ALIASED, aliases(tensors)) + summarize(_FOLDED, folded)

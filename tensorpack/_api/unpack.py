@@ -1,0 +1,186 @@
+"""`unpack`: a .tpk, or any source, to another tool's format."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from tensorpack._api.overwrite import check_target, starts_like
+from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
+from tensorpack._api.report import Report, count
+from tensorpack._api.trees import (
+    check_nested_target,
+    is_flattened,
+    no_tree_notes,
+    transformed_tree,
+    write_nested,
+)
+from tensorpack._api.unpack_network import Export, export_edited, export_network, is_network
+from tensorpack._base.errors import refusal
+from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._formats.opening import module_of, open_source
+from tensorpack._formats.table import FORMATS, Format
+from tensorpack._io.locate import Location, PathLike, StorageOptions, open_input
+from tensorpack._source.options import SourceOptions
+from tensorpack._tensor.transforms.cast import float_type
+from tensorpack._tensor.transforms.names import Tensors, without_constants
+
+_WITHOUT_ATTRIBUTES = Topic(
+    "left_out",
+    "Wrote 1 tensor without its attributes",
+    "Wrote {count} tensors without their attributes",
+)
+
+
+def unpack(
+    source: Location,
+    target: PathLike,
+    *,
+    into: PathLike | None = None,
+    inputs: Sequence[str | Sequence[int | str | None]] | None = None,
+    network: str | None = None,
+    format: str | None = None,
+    tree: bool = False,
+    shard_size: int | str | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    no_constants: bool = False,
+    strip_prefix: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    names: Literal["source", "layer"] = "layer",
+    all: bool = False,
+    dequantize: bool = False,
+    dtype: Any = None,
+    saturate: bool = False,
+    ungroup: bool = False,
+    groups: Mapping[str, int] | None = None,
+    no_limit: bool = False,
+    force: bool = False,
+    storage_options: StorageOptions = None,
+) -> Report:
+    """Write a file's tensors as .npz, .safetensors, .mat, .pt, .params or .npy files, atomically.
+
+    The target's extension gives the format, and none means a folder. With `into`, the target is a
+    copy of that ONNX model with its weights replaced. An alias and its original are written once,
+    under the name that `names` chooses. The keywords that choose, rename and change tensors are
+    those of `pack`.
+
+    With `tree`, a .pt or a .mat gets the source's nested structure in place of flat names. With
+    `shard_size`, in bytes or as in "5GB", a .safetensors is written as shards and their index.
+
+    A Torch7 network, as `source` or as `into`, becomes a whole ONNX model if the target ends in
+    .onnx. `inputs` lists the shapes that it takes, such as ["Nx3x224x224"] or [(1, 3, 224, 224)],
+    and `network` chooses among a file's networks.
+
+    >>> tensorpack.unpack("model.tpk", "weights.npz").tensors
+    7
+    >>> tensorpack.unpack("model.onnx", "half.npz", include="conv2.*", dtype="float16").tensors
+    2
+    """
+    path = os.fsdecode(target)
+    if names not in ("source", "layer"):
+        raise refusal("bad_argument", path, f"names is {names!r}", "Use 'source' or 'layer'.")
+    is_model = into is not None or (format is None and _extension(path) == ".onnx")
+    target_format = "onnx" if is_model else _target_format(path, format)
+    is_same_kind = partial(starts_like, target_format)
+    options = SourceOptions(all=all, no_limit=no_limit, storage_options=storage_options, tree=tree)
+    transforms = Transforms(
+        dequantize=dequantize,
+        names=names if into is None else "both",  # the model may know a weight by either name
+        groups=groups or {},
+        include=as_tuple(include),
+        exclude=as_tuple(exclude),
+        no_constants=no_constants,
+        ungroup=ungroup,
+        strip_prefix=as_tuple(strip_prefix),
+        rename=rename or {},
+        dtype=None if dtype is None else float_type(dtype),
+        saturate=saturate,
+    )
+    transforms.check(str(source))
+    if tree:
+        check_nested_target(path, target_format, transforms)
+    shard_bytes = None if shard_size is None else _shard_bytes(path, target_format, shard_size)
+
+    export = Export(path, inputs, network, transforms, force)
+    if into is None and is_model:
+        return export_network(source, options, export)
+    if into is not None and is_network(into):
+        return export_edited(source, into, options, export)
+    if inputs or network is not None:
+        cause = "--input and --network apply only to a Torch7 network that becomes an ONNX model"
+        raise refusal("bad_argument", path, cause, "Leave them out, or end the target in .onnx.")
+
+    with open_source(source, options) as opened:
+        pipeline = Pipeline(opened.name, opened.tensors, transforms)
+        tensors = pipeline.tensors
+        root = transformed_tree(opened, pipeline)
+        check_replaceable = partial(
+            check_target, inputs=opened.inputs, is_same_kind=is_same_kind, force=force
+        )
+        check_replaceable(path)
+        size = None
+        if into is not None:
+            with open_input(into) as model:
+                check_replaceable(path, inputs=[model])
+            notes = module_of("onnx").write_into(path, os.fsdecode(into), tensors)
+        elif root is not None:
+            notes = write_nested(path, target_format, opened, root, tensors)
+            # A tree marks its runs of numbers as constants, which is no loss to the user.
+            notes += _without_attributes(without_constants(tensors))
+        elif shard_bytes is not None:
+            write_sharded = module_of("safetensors").write_sharded
+            notes, size = write_sharded(
+                path, tensors, opened.metadata, shard_bytes, check_replaceable
+            )
+            notes += _without_attributes(tensors)
+        else:
+            notes = module_of(target_format).write(path, tensors, opened.metadata)
+            notes += _without_attributes(tensors)
+        all_notes = (*opened.notes, *no_tree_notes(opened), *pipeline.notes(), *notes)
+        size = size or _size_on_disk(Path(path))
+        flattened = into is None and is_flattened(opened)
+        return Report(opened.format, *count(tensors), opened.bytes_in, size, all_notes, flattened)
+
+
+def _shard_bytes(path: str, format: str, shard_size: int | str) -> int:
+    if format != "safetensors":
+        cause = "--shard-size applies only to safetensors"
+        raise refusal("bad_argument", path, cause, "End the target in .safetensors.")
+    size: int = module_of(format).parse_size(path, shard_size)
+    return size
+
+
+def _without_attributes(tensors: Tensors) -> list[Note]:
+    return summarize(_WITHOUT_ATTRIBUTES, (name for name in tensors if tensors[name].attrs))
+
+
+def _size_on_disk(path: Path) -> int:
+    """The size of a file, or of all the files in a folder."""
+    paths = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in paths if file.is_file())
+
+
+def _target_format(path: str, given: str | None) -> str:
+    """The format to write: the one given, or the one that the path's extension stands for."""
+    targets = [row for row in FORMATS.values() if row.target is not None]
+    extension = _extension(path)
+    for row in targets:
+        if row.name == given or (given is None and _is_written_under(row, extension)):
+            return row.name
+    extensions = ", ".join(row.target for row in targets if row.target)
+    advice = (
+        f"End its name in one of {extensions}, or in nothing for a folder of .npy files, "
+        f"or give --format as one of {', '.join(row.name for row in targets)}."
+    )
+    raise refusal("bad_argument", path, "tensorpack cannot write this format", advice)
+
+
+def _extension(path: str) -> str:
+    return "" if path.endswith(("/", os.sep)) else Path(path).suffix.lower()
+
+
+def _is_written_under(row: Format, extension: str) -> bool:
+    is_folder = row.target == ""
+    return extension == "" if is_folder else extension in row.extensions

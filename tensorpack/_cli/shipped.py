@@ -1,0 +1,36 @@
+"""The files for other languages that ship with the package, and how they are handed out."""
+
+from pathlib import Path
+
+from tensorpack._base.errors import refusal, system_calls
+from tensorpack._io.output import atomic_file
+
+
+def data_folder(name: str) -> Path:
+    """A folder that ships inside the wheel, and is at the top of a checkout."""
+    package = Path(__file__).parent.parent
+    in_wheel = package / "_data" / name
+    in_checkout = package.parent / name
+    for folder in (in_wheel, in_checkout):
+        if folder.is_dir():
+            return folder
+    raise refusal("io", str(in_wheel), "the folder is missing", "Install tensorpack again.")
+
+
+def refuse_foreign_file(path: Path, mark: str, command: str) -> None:
+    """Refuse to replace a file without the `mark` that tells the command's files from others."""
+    with system_calls(path, "read"):
+        is_foreign = path.exists() and mark.encode() not in path.read_bytes()
+    if is_foreign:
+        cause = f"this file was not written by 'tensorpack {command}'"
+        raise refusal(
+            "would_overwrite", str(path), cause, "Move it away, or choose another folder."
+        )
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Write a file atomically, and make its folder if need be."""
+    with system_calls(path, "write"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_file(path) as file:
+        file.write(content)

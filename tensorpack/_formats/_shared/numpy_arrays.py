@@ -1,0 +1,223 @@
+"""The tensors that the bytes of a NumPy array stand for, in an .npy or in a pickle.
+
+An array of numbers or strings gives one tensor. A structured array gives one for each field.
+"""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensorpack._base.arithmetic import ceil_div
+from tensorpack._base.dtypes import BY_NAME, STRING, Array, from_numpy
+from tensorpack._base.notes import Topic
+from tensorpack._source.source import Source
+from tensorpack._source.tree_builder import ABSENT
+from tensorpack._tensor.core import (
+    CHUNK,
+    ByteOrder,
+    Order,
+    ReadInto,
+    Shape,
+    Tensor,
+    computed,
+    from_strings,
+    in_stored_order,
+    order_matters,
+    read_bytes,
+    stored,
+)
+from tensorpack._tpk.tree.nodes import Label, TreeNode, record_node
+
+_BYTE = BY_NAME["uint8"]
+_PYTHON_STRING_OVERHEAD = 64  # bytes, roughly
+
+_RAW_BYTES = Topic(
+    "converted",
+    "Kept 1 array of untyped bytes (NumPy saves bfloat16 so) as uint8 with one more axis",
+    "Kept {count} arrays of untyped bytes (NumPy saves bfloat16 so) as uint8 with one more axis",
+)
+
+
+def _times_as_counts(type_name: str) -> Topic:
+    return Topic(
+        "converted",
+        f"Kept 1 array of type {type_name} as int64 counts",
+        f"Kept {{count}} arrays of type {type_name} as int64 counts",
+    )
+
+
+def _type_left_out(type_name: str) -> Topic:
+    return Topic(
+        "left_out",
+        f"Left out 1 array of type {type_name}, which a .tpk cannot hold",
+        f"Left out {{count}} arrays of type {type_name}, which a .tpk cannot hold",
+    )
+
+
+@dataclass(frozen=True)
+class Field:
+    """A whole array, whose path is empty, or one field of a structured array.
+
+    `topic` is what the user must be told of the field. If there is no tensor, it says why.
+    """
+
+    path: tuple[str, ...]
+    tensor: Tensor | None
+    topic: Topic | None = None
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a field lies in each record. A field that is itself an array has axes and strides."""
+
+    path: tuple[str, ...]
+    dtype: np.dtype[Any]
+    offset: int = 0
+    axes: Shape = ()
+    strides: Shape = ()
+
+
+def array_fields(
+    source: Source, read_into: ReadInto, dtype: np.dtype[Any], shape: Shape, order: Order
+) -> Iterator[Field]:
+    """The tensors of an array that holds no objects, and whose bytes `read_into` gives."""
+    if dtype.names is None and dtype.subdtype is None:
+        yield _plain_field(source, (), read_into, dtype, shape, order)
+        return
+    if order == "F":
+        read_into = _row_major_reader(read_into, dtype.itemsize, shape)
+    for place in _innermost_fields(dtype):
+        source.check_shape(".".join(place.path), place.axes)
+        read_field = _field_reader(read_into, dtype.itemsize, place)
+        yield _plain_field(source, place.path, read_field, place.dtype, (*shape, *place.axes), "C")
+
+
+def array_node(
+    dtype: np.dtype[Any], shape: Shape, order: Order, nodes: Mapping[tuple[str, ...], TreeNode]
+) -> TreeNode:
+    """An array as a tree keeps it. `nodes` has the node of each of its fields' tensors, by path."""
+    if dtype.subdtype is not None:
+        element, axes = dtype.subdtype
+        return array_node(element, (*shape, *axes), "C", nodes)
+    if dtype.names is not None and dtype.fields is not None:
+        by_field: defaultdict[str, dict[tuple[str, ...], TreeNode]] = defaultdict(dict)
+        for path, node in nodes.items():
+            by_field[path[0]][path[1:]] = node
+        columns = {name: array_node(dtype[name], shape, "C", by_field[name]) for name in by_field}
+        offsets = [dtype.fields[name][1] for name in columns]
+        layout = record_node({"shape": shape, "offsets": offsets, "itemsize": dtype.itemsize})
+        return record_node(columns, Label.NUMPY_STRUCTURED, layout)
+    if () not in nodes:
+        return ABSENT
+
+    details: dict[str, Any] = {}
+    if dtype.kind in "mMSU" and dtype.itemsize > 0:
+        details["dtype"] = dtype.str
+    if order == "F" and order_matters(shape) and dtype.kind != "V":
+        details["axis_order"] = list(reversed(range(len(shape))))
+    if not details:
+        return nodes[()]
+    return replace(nodes[()], label=Label.NUMPY, details=record_node(details))
+
+
+def _row_major_reader(read_into: ReadInto, record_size: int, shape: Shape) -> ReadInto:
+    """Reads column-major records in row-major order, whatever they hold."""
+    records = stored(read_into, 0, _BYTE, (record_size, *shape), order="F")
+
+    def with_bytes_last() -> Array:
+        return np.moveaxis(in_stored_order(records), 0, -1)
+
+    return computed(_BYTE, (*shape, record_size), with_bytes_last).read_into
+
+
+def _innermost_fields(dtype: np.dtype[Any]) -> Iterator[_Place]:
+    """The place of each field that has no fields of its own, in the order of their declaration."""
+    pending = [_Place((), dtype)]
+    while pending:
+        place = pending.pop()
+        if place.dtype.subdtype is not None:
+            element, axes = place.dtype.subdtype
+            strides = [element.itemsize * math.prod(axes[axis + 1 :]) for axis in range(len(axes))]
+            all_axes = (*place.axes, *axes)
+            all_strides = (*place.strides, *strides)
+            pending.append(replace(place, dtype=element, axes=all_axes, strides=all_strides))
+        elif place.dtype.names is not None and place.dtype.fields is not None:
+            for name in reversed(place.dtype.names):
+                inner, offset = place.dtype.fields[name][:2]
+                path = (*place.path, name)
+                pending.append(replace(place, path=path, dtype=inner, offset=place.offset + offset))
+        else:
+            yield place
+
+
+def _field_reader(read_into: ReadInto, record_size: int, place: _Place) -> ReadInto:
+    """Reads one field of every record, as though the other fields were not there."""
+    element_size = place.dtype.itemsize
+    field_size = element_size * math.prod(place.axes)
+
+    def field_bytes(first_record: int, count: int) -> Array:
+        records = np.empty(count * record_size, np.uint8)
+        read_into(first_record * record_size, records.data)
+        shape = (count, *place.axes, element_size)
+        strides = (record_size, *place.strides, 1)
+        return np.ndarray(shape, np.uint8, records, place.offset, strides).ravel()
+
+    def read_field(start: int, buffer: memoryview) -> None:
+        done = 0
+        while done < len(buffer):
+            first_record, skipped = divmod(start + done, field_size)
+            needed = skipped + len(buffer) - done
+            most_records = max(CHUNK // record_size, 1)
+            count = min(ceil_div(needed, field_size), most_records)
+            part = field_bytes(first_record, count)[skipped:needed]
+            buffer[done : done + len(part)] = part.data
+            done += len(part)
+
+    return read_field
+
+
+def _plain_field(
+    source: Source,
+    path: tuple[str, ...],
+    read_into: ReadInto,
+    dtype: np.dtype[Any],
+    shape: Shape,
+    order: Order,
+) -> Field:
+    """The field for an array whose elements have no parts."""
+    source.check_shape(".".join(path) or source.stem, shape)
+    byteorder: ByteOrder = "big" if dtype.str.startswith(">") else "little"
+    if dtype.kind in "mM":  # timedelta64 and datetime64
+        counts = stored(read_into, 0, BY_NAME["int64"], shape, byteorder, order)
+        return Field(path, counts, None if source.options.tree else _times_as_counts(dtype.name))
+    element_type = from_numpy(dtype)
+    if element_type is STRING:
+        return Field(path, _strings(source, read_into, dtype, shape, order))
+    if element_type is not None:
+        return Field(path, stored(read_into, 0, element_type, shape, byteorder, order))
+    if dtype.kind != "V":
+        return Field(path, None, _type_left_out(dtype.name))
+    if order == "F":
+        read_into = _row_major_reader(read_into, dtype.itemsize, shape)
+    return Field(path, stored(read_into, 0, _BYTE, (*shape, dtype.itemsize)), _RAW_BYTES)
+
+
+def _strings(
+    source: Source, read_into: ReadInto, dtype: np.dtype[Any], shape: Shape, order: Order
+) -> Tensor:
+    """The tensor for an array of padded text or bytes, which is read whole."""
+    count = math.prod(shape)
+    source.check_expansion(count * (_PYTHON_STRING_OVERHEAD + dtype.itemsize))
+    if dtype.itemsize == 0:
+        return from_strings(np.full(shape, "", object))
+    padded = read_bytes(stored(read_into, 0, _BYTE, (count * dtype.itemsize,)))
+    if dtype.kind == "U":
+        code_points = padded.view(np.dtype(np.uint32).newbyteorder(dtype.byteorder))
+        if code_points.max(initial=0) > sys.maxunicode:
+            raise source.error("an array of text is damaged (it has a character outside Unicode)")
+    return from_strings(padded.view(dtype).reshape(shape, order=order))

@@ -1,0 +1,163 @@
+"""Give each pickled value its node, and add the tree of those nodes to a source."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from tensorpack._base.notes import Topic
+from tensorpack._formats._shared.unpickling import array_forms, forms
+from tensorpack._formats._shared.unpickling.ndarrays import array_edges
+from tensorpack._formats._shared.unpickling.object_arrays import ObjectArray, object_array_edges
+from tensorpack._formats._shared.unpickling.objects import object_edges, sequence_edges
+from tensorpack._formats._shared.unpickling.records import Global, Record, Span, as_bytes
+from tensorpack._source.build import ObjectGraph
+from tensorpack._source.graph import Branch, Plain, TensorLeaf, Vertex
+from tensorpack._source.nested import add_graph, read_graph
+from tensorpack._source.source import Source
+from tensorpack._tensor.arrays import from_array
+from tensorpack._tpk.layout.header import MAX_NAME
+
+_PLAIN_TYPES = (type(None), bool, int, float, str)
+
+# How many paths into a container without tensors each get a copy of its metadata.
+_METADATA_COPIES = 16
+# Going through a container of at most this many items again is no work worth counting.
+_SHORT_CONTAINER = 16
+# Known classes take apart only the first few of their arguments and of their state's parts.
+_PARTS_TAKEN_APART = 8
+
+
+class Library(Protocol):
+    """What a library adds to the meaning of pickled values, beyond Python's and NumPy's own."""
+
+    def describe(self, value: Any) -> Vertex | None:
+        """The node of one of the library's own values, or None for any other value."""
+
+    def saved_content(self, data: bytes) -> Branch | None:
+        """What some bytes hold, if they are a whole file of further values."""
+
+
+def add_pickled(source: Source, name: str, value: Any, library: Library) -> ObjectGraph:
+    """Add the tensors and metadata in an unpickled value, with `name` in front of their paths."""
+    with _interpreting(source):
+        graph = read_graph(source, value, _Describer(source, library).describe)
+        add_graph(source, graph, name, _METADATA_COPIES)
+    return graph
+
+
+@contextmanager
+def _interpreting(source: Source) -> Iterator[None]:
+    """Blame the file if a record lacks the parts that its class always has."""
+    with source.parsing("its pickle"):
+        try:
+            yield
+        except (AttributeError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
+            raise ValueError("an object does not have the parts that its class needs") from error
+
+
+class _Describer:
+    """Gives each pickled value's node, and limits the work that shared parts can cause.
+
+    An honest pickle spends at least a byte on each edge. But many records can share one long list
+    of arguments, and each of them then goes through that list again.
+    """
+
+    def __init__(self, source: Source, library: Library) -> None:
+        self._source = source
+        self._library = library
+        self._seen_containers: set[int] = set()
+        self._work = 0
+
+    def describe(self, value: Any) -> Vertex:
+        if type(value) in _PLAIN_TYPES:
+            return Plain(value)
+        node = self._library.describe(value) or self._describe_other(value)
+        if isinstance(node, Branch):
+            self._work += len(node.edges)
+            if type(value) is Record:
+                self._work += self._count_shared_items(value)
+            unpaid_work = self._work - self._source.bytes_in
+            self._source.check_expansion(unpaid_work * MAX_NAME)
+        return node
+
+    def _describe_other(self, value: Any) -> Vertex:
+        """The node of one of Python's or NumPy's values, or of an object of an unknown class."""
+        source = self._source
+        if type(value) is Global:
+            return Plain(value.name, partial(forms.global_form, value))
+        if source.options.tree:
+            whole = self._kept_whole(value)
+            if whole is not None:
+                return whole
+        if type(value) in (bytes, Span):
+            data = as_bytes(value)
+            return self._library.saved_content(data) or _describe_bytes(data)
+        if type(value) in (list, tuple):
+            return Branch(sequence_edges(value), form=partial(forms.sequence_form, value))
+        if type(value) is ObjectArray:
+            return Branch(object_array_edges(source, value, self._library.saved_content))
+        if type(value) is not Record:
+            return Plain(value)
+
+        edges = array_edges(source, value)
+        if edges is not None:
+            return Branch(edges, form=partial(array_forms.array_form, value, edges))
+        edges = object_edges(value)
+        return Branch(edges, form=partial(forms.object_form, value, edges))
+
+    def _kept_whole(self, value: Any) -> Plain | None:
+        """The node of a value that a tree holds as it is, where names would take it apart."""
+        if type(value) in (bytes, Span):
+            return Plain(as_bytes(value))
+        if array_forms.is_plain_scalar(value):
+            return Plain(None, partial(array_forms.scalar_form, value))
+        if array_forms.is_sparse(value):
+            return Plain(None, partial(array_forms.sparse_form, value))
+        return None
+
+    def _count_shared_items(self, record: Record) -> int:
+        """How many items a record's parts have that an earlier record had too."""
+        parts = [record.args, record.state, *record.args[:_PARTS_TAKEN_APART]]
+        if type(record.state) is tuple:
+            parts += record.state[:_PARTS_TAKEN_APART]
+        count = 0
+        for part in parts:
+            items = part.pairs if type(part) is Record else part
+            if type(items) not in (list, tuple) or len(items) <= _SHORT_CONTAINER:
+                continue
+            if id(items) in self._seen_containers:
+                count += len(items)
+            self._seen_containers.add(id(items))
+        return count
+
+
+# The control characters that text does not have: all but white space and the colour codes' escape.
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f]")
+_BINARY = Topic(
+    "converted",
+    "Kept 1 value of binary data as a uint8 tensor",
+    "Kept {count} values of binary data as uint8 tensors",
+)
+
+
+def _describe_bytes(data: bytes) -> Vertex:
+    """The node for bytes. They are metadata only if they are text."""
+    text = _as_text(data)
+    if text is not None:
+        return Plain(text)
+    tensor = from_array(np.frombuffer(data, np.uint8))
+    return TensorLeaf(replace(tensor, tie=object()), _BINARY)
+
+
+def _as_text(data: bytes) -> str | None:
+    if _CONTROL_BYTE.search(data):
+        return None
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return None

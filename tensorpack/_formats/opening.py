@@ -1,0 +1,157 @@
+"""Every format that tensorpack reads or writes, and the opening of a file of any of them.
+
+Each row of `_formats.table` has a module here, which is imported only when a file needs
+it. No format imports another that imports it back.
+
+- A source has `read(source)`, which fills in a `Source`.
+- A source that may be a zip has `claims(archive)`, which says whether the zip is of its format,
+  and `read_archive(archive)`. A zip's name and first bytes say too little.
+- A target of `unpack` has `write(target, tensors, metadata)`, which writes atomically and returns
+  notes. One that can hold nested values has `write_tree` as well.
+
+The modules that are no format, such as `sparse`, hold what several formats share. `model_path`
+says which file a folder or a prefix stands for.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from tensorpack._base.errors import TensorPackError, dump_advice, refusal, reworded
+from tensorpack._base.signature_checks import check_transfer, resembles_tpk
+from tensorpack._base.signatures import (
+    HDF5_MAGIC,
+    TENSORFLOW_DATA,
+    TENSORFLOW_DATA_NAME,
+    Signature,
+    identify,
+    identify_by_name,
+)
+from tensorpack._formats.model_path import is_checkpoint_listing, open_model
+from tensorpack._formats.table import FORMATS, format_by_extension
+from tensorpack._io.folder import Folder
+from tensorpack._io.input import Input
+from tensorpack._io.locate import Location
+from tensorpack._source.nested import finish_tree
+from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import Source
+
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")  # a first member, or the end of an empty archive
+_SHORTEST_LONG_USER_BLOCK = 2048  # `identify` itself sees past a shorter block.
+
+
+def module_of(format: str) -> Any:
+    """The module that reads and writes a format."""
+    return import_module(f"{__package__}.{format}")
+
+
+def open_source(where: Location, options: SourceOptions | None = None) -> Source:
+    """Open a file of any format. Use the result in a `with` statement."""
+    options = options or SourceOptions()
+    return read_source(open_file(where, options), options)
+
+
+def open_file(where: Location, options: SourceOptions) -> Input:
+    """Open a path, a URL or a file object. A folder or a prefix stands for its model."""
+    return open_model(where, options.storage_options)
+
+
+def read_source(file: Input, options: SourceOptions) -> Source:
+    """Read the listing of an open file, which the result then owns."""
+    source = Source(file, options)
+    try:
+        source.format = "raw" if options.raw else detect(file, options.format)
+        _read_listing(source)
+        finish_tree(source)
+    except BaseException:
+        source.close()
+        raise
+    return source
+
+
+def _read_listing(source: Source) -> None:
+    try:
+        if FORMATS[source.format].zipped and source.file.head(4) in _ZIP_STARTS:
+            _read_zip(source)
+        else:
+            module_of(source.format).read(source)
+    except TensorPackError as error:
+        if error.code not in ("bad_source", "wrong_format") or not _chosen_by_extension(source):
+            raise
+        # Dumps are often given a model's extension.
+        hint = dump_advice(source.name)
+        advice = f"{error.advice.removesuffix(hint).rstrip()} {hint}".lstrip()
+        raise reworded(error, advice=advice) from error
+
+
+def _read_zip(source: Source) -> None:
+    """Read each zip in the file as whatever its members show it to be."""
+    from tensorpack._formats._shared.zip.archive import open_archives
+
+    zipped_formats = [row.name for row in FORMATS.values() if row.zipped]
+    for archive in open_archives(source):
+        claimants = (name for name in zipped_formats if module_of(name).claims(archive))
+        # PyTorch's reader refuses a zip that no format claims, and says what it seems to be.
+        source.format = next(claimants, "pytorch")
+        module_of(source.format).read_archive(archive)
+
+
+def _chosen_by_extension(source: Source) -> bool:
+    """Whether nothing but the file's extension speaks for its format."""
+    named_by_user = source.options.format or source.options.raw
+    return not named_by_user and identify_file(source.file) is None
+
+
+def identify_file(file: Input) -> Signature | None:
+    """The kind of a file, including the two kinds that its first bytes do not show."""
+    if TENSORFLOW_DATA_NAME.search(file.name):
+        return TENSORFLOW_DATA
+    signature = identify(file.head())
+    if signature is None and _has_long_user_block(file):
+        return identify(HDF5_MAGIC)
+    return signature
+
+
+def _has_long_user_block(file: Input) -> bool:
+    """Whether HDF5's magic follows a block of other content, whose size is a power of two."""
+    offset = _SHORTEST_LONG_USER_BLOCK
+    while offset + len(HDF5_MAGIC) <= file.size:
+        if bytes(file.read(offset, len(HDF5_MAGIC))) == HDF5_MAGIC:
+            return True
+        offset *= 2
+    return False
+
+
+def detect(file: Input, given: str | None = None) -> str:
+    """A file's format: the one given, or by its content, or else by its extension."""
+    if isinstance(file, Folder):
+        return "npy"
+    head = file.head()
+    if given is not None and (given not in FORMATS or given == "raw"):
+        known = ", ".join(name for name in FORMATS if name != "raw")
+        advice = f"Use one of {known}, or --raw for a headerless dump."
+        raise refusal("bad_argument", file.name, f"{given!r} is not a format", advice)
+    signature = identify_file(file)
+    # HDF5's user block and TensorFlow's values may be anything, zeros included.
+    if signature is None or (signature.format != "hdf5" and signature is not TENSORFLOW_DATA):
+        check_transfer(file.name, head)
+    if given is not None:
+        return given
+    if is_checkpoint_listing(file):
+        return "dcp"
+    if resembles_tpk(head):
+        return "tpk"
+    signature = signature or identify_by_name(file.name, head)
+    is_known_source = signature is not None and signature.format is not None
+    if not is_known_source and module_of("pickle").is_compressed_pickle(file):
+        return "pickle"
+    if signature is not None:
+        if signature.format is None:
+            cause = f"this is {signature.title}, which tensorpack does not read"
+            raise refusal("wrong_format", file.name, cause, signature.advice)
+        return signature.format
+    row = format_by_extension(file.name)
+    if row is None:
+        advice = f"Name its format with --format. {dump_advice(file.name)}"
+        cause = "this is not a format that tensorpack knows"
+        raise refusal("wrong_format", file.name, cause, advice)
+    return row.name

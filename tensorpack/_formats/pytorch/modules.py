@@ -1,0 +1,168 @@
+"""Pickled and scripted modules, whose tensors get the names that `state_dict` would give them."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from tensorpack._base.notes import Topic
+from tensorpack._formats._shared.unpickling.modes import ATTRIBUTE, SCRATCH, STATE
+from tensorpack._formats._shared.unpickling.objects import TYPE_TAG_PREFIX
+from tensorpack._formats._shared.unpickling.records import Record, fields_of, pairs_of
+from tensorpack._formats.pytorch import layers
+from tensorpack._formats.pytorch.dense import from_numbers
+from tensorpack._source.graph import Edge, Omitted, TensorLeaf
+from tensorpack._source.tree_builder import TreeBuilder, object_node
+from tensorpack._tpk.tree.nodes import Label, TreeNode
+
+# Gives the settings that are declared in the code of a scripted class.
+ClassConstants: TypeAlias = Callable[[str], Mapping[str, Any]]
+
+_SCRIPTED_PREFIX = "__torch__."
+_MANGLING = re.compile(r"___torch_mangle_\d+\.")  # what tells apart two scripted forms of a class
+_SCRIPT_OBJECT = "torch.ScriptObject"
+_TABLES = ("_parameters", "_buffers", "_modules")
+
+_QUANTIZED_CLASS = re.compile(r"torch\.(ao\.)?nn\.(intrinsic\.)?quantized\.")
+_QUANTIZER_TYPES = {"scale": "float32", "zero_point": "int64"}
+_PACKED_ATTRIBUTES = ("_packed_params", "_packed_weight", "param")
+# A quantized convolution's state is a tuple of these.
+_QUANTIZED_CONV_STATE = (
+    "in_channels",
+    "out_channels",
+    "kernel_size",
+    "stride",
+    "padding",
+    "dilation",
+    "transposed",
+    "output_padding",
+    "groups",
+    "padding_mode",
+    "weight",
+    "bias",
+    "scale",
+    "zero_point",
+    "training",
+)
+
+# weight_norm, spectral_norm and pruning each replace a parameter by two with these suffixes. They
+# leave a plain tensor under the old name, which only the next forward pass brings up to date.
+_REPLACEMENT_SUFFIXES = (("_g", "_v"), ("_orig", "_u"), ("_orig", "_mask"))
+_STALE_CACHES = Topic(
+    "left_out",
+    "Left out 1 tensor that weight_norm, spectral_norm or pruning only caches, and may be stale",
+    "Left out {count} tensors that weight_norm, spectral_norm or pruning only caches, "
+    "and may be stale",
+)
+
+
+def class_path_of(record: Record) -> str:
+    """A module's class as its author named it, whether or not it was scripted."""
+    return _MANGLING.sub("", record.name.removeprefix(_SCRIPTED_PREFIX))
+
+
+def module_edges(record: Record, class_constants: ClassConstants | None) -> list[Edge] | None:
+    """The edges of a module, or None for any other record."""
+    match record.name, record.state:
+        case name, (state, _script_class) if name == _SCRIPT_OBJECT:
+            return [Edge(None, state, STATE)]
+
+    is_scripted = record.name.startswith(_SCRIPTED_PREFIX)
+    class_path = class_path_of(record)
+    is_quantized = _QUANTIZED_CLASS.match(class_path) is not None
+    state = record.state
+    if state is None and class_path.startswith("torch.fx.") and record.args:
+        state = record.args[0]  # A GraphModule is made by a function of its attributes.
+    fields = fields_of(state)
+
+    if is_quantized and type(state) is tuple and len(state) == len(_QUANTIZED_CONV_STATE):
+        fields = dict(zip(_QUANTIZED_CONV_STATE, state, strict=True))
+        has_tables = False
+    elif is_scripted and pairs_of(state) is not None:
+        has_tables = False
+    elif pairs_of(fields.get("_parameters")) is not None and "_modules" in fields:
+        has_tables = True
+    else:
+        return None
+
+    edges = _table_edges(fields) if has_tables else []
+    names = {edge.key for edge in edges} | set(fields)
+    for key, value in fields.items():
+        if has_tables and key in _TABLES:
+            continue
+        if type(value) is Record and _is_replaced(key, names):
+            edges.append(Edge(key, Omitted(_STALE_CACHES)))
+        elif is_quantized and key in _QUANTIZER_TYPES and type(value) in (int, float):
+            leaf = TensorLeaf(from_numbers(value, _QUANTIZER_TYPES[key]), label=Label.TORCH)
+            edges.append(Edge(key, leaf, STATE))
+        elif is_quantized and key in _PACKED_ATTRIBUTES:
+            edges += _packed_edges(key, value)
+        elif value is not None and type(value) not in (bool, int, float, str):
+            edges.append(_attribute_edge(key, value, has_tables))
+
+    if is_quantized:
+        for edge in edges:
+            if edge.key in ("scale", "zero_point"):
+                edge.attrs = {"role": edge.key}  # This keeps a cast from rounding it.
+    if layers.is_known(class_path):
+        settings = fields
+        if is_scripted and class_constants is not None:
+            settings = {**class_constants(record.name), **fields}
+        layers.describe_edges(edges, class_path, settings)
+    if record.items or record.pairs:  # The class is a list or a dict as well as a module.
+        edges.append(Edge(None, Record(None, items=record.items, pairs=record.pairs), ATTRIBUTE))
+    return edges
+
+
+def module_form(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode:
+    """A module in a stored tree: an object with the attributes that its user sees."""
+    fields: dict[str, Any] = builder.fields(edges)
+    for key, value in fields_of(record.state).items():
+        is_setting = value is None or type(value) in (bool, int, float, str)
+        if is_setting and not key.startswith("_"):
+            fields.setdefault(key, value)
+    return object_node(record.name or "torch.nn.Module", fields)
+
+
+def _table_edges(fields: dict[str, Any]) -> list[Edge]:
+    """The edges to a module's parameters, buffers and submodules."""
+    non_persistent = _texts_in_set(fields.get("_non_persistent_buffers_set"))
+    edges = []
+    for table in _TABLES:
+        for key, value in fields_of(fields.get(table)).items():
+            is_scratch = table == "_buffers" and key in non_persistent
+            edges.append(Edge(key, value, SCRATCH if is_scratch else STATE))
+    return edges
+
+
+def _texts_in_set(value: Any) -> set[str]:
+    if type(value) is not Record:
+        return set()
+    items = value.items
+    if value.args and type(value.args[0]) is list:  # Protocols before 4 pass a set its items.
+        items = value.args[0]
+    return {item for item in items if type(item) is str}
+
+
+def _is_replaced(key: str, names: set[str | None]) -> bool:
+    return any({key + first, key + second} <= names for first, second in _REPLACEMENT_SUFFIXES)
+
+
+def _attribute_edge(key: str, value: Any, has_tables: bool) -> Edge:
+    is_object = type(value) is Record and not value.name.startswith(TYPE_TAG_PREFIX)
+    if is_object and not has_tables:
+        # Without tables, the parameters, buffers and submodules are among the attributes.
+        return Edge(key, value, STATE)
+    return Edge(key, value, SCRATCH if key.startswith("_") else ATTRIBUTE)
+
+
+def _packed_edges(key: str, value: Any) -> list[Edge]:
+    """A quantized module's packed parameters, under the names that its `state_dict` gives them."""
+    state = value.state if type(value) is Record else None
+    if type(state) is tuple and state and value.name == _SCRIPT_OBJECT:
+        state = state[0]
+    match key, state:
+        case "_packed_params", (Record() as weight, Record() | None as bias):
+            return [Edge(f"{key}.0", weight, STATE), Edge(f"{key}.1", bias, STATE)]
+        case "_packed_weight", (int(), [Record() as weight], *_):
+            return [Edge(key, weight, STATE)]
+    return [Edge(key, value, STATE)]

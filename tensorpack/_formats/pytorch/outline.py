@@ -1,0 +1,95 @@
+"""The modules in a pickle, under the names that `state_dict` gives them.
+
+A module's `forward` is code, which is never read. So only a `Sequential` has any wiring.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tensorpack._base.names import dotted
+from tensorpack._formats._shared.outline import MOST_ITEMS, OutlineLayer, Setting, long_list_text
+from tensorpack._formats._shared.outline_nested import Held, Opened, in_sequence, nested_layers
+from tensorpack._formats._shared.unpickling.objects import object_edges, sequence_edges
+from tensorpack._formats._shared.unpickling.records import Global, Record, fields_of
+from tensorpack._formats.pytorch import saved_value
+from tensorpack._formats.pytorch.describe import add_value
+from tensorpack._formats.pytorch.modules import ClassConstants, class_path_of, module_edges
+from tensorpack._source.graph import Edge
+from tensorpack._source.source import Source
+
+_SEQUENTIAL = "torch.nn.modules.container.Sequential"
+_LARGEST_INTEGER = 1 << 64
+
+
+def layers(source: Source) -> Iterator[OutlineLayer]:
+    root, class_constants = saved_value(source)
+    add_value(source, "", root, class_constants)  # This checks the pickle, and finds its tensors.
+    return nested_layers(source, Held("", root), _Lister(source, class_constants).content_of)
+
+
+class _Lister:
+    def __init__(self, source: Source, class_constants: ClassConstants | None) -> None:
+        self._source = source
+        self._class_constants = class_constants
+
+    def content_of(self, part: Held) -> Opened:
+        value = part.value
+        with self._source.parsing("its pickle"):
+            edges = module_edges(value, self._class_constants) if type(value) is Record else None
+            if edges is None:
+                return Opened(_parts(part.name, _container_edges(value)))
+            layer = OutlineLayer(part.name, class_path_of(value), 0, self._settings(value))
+        inner_parts = []
+        for inner in _parts(part.name, edges):
+            if inner.name in self._source.tensors:
+                layer.tensors[inner.name] = self._source.tensors[inner.name].shape
+            else:
+                inner_parts.append(inner)
+        if layer.kind == _SEQUENTIAL:
+            modules = [inner for inner in inner_parts if self._is_module(inner.value)]
+            return Opened(in_sequence(modules), layer)
+        return Opened(inner_parts, layer)
+
+    def _is_module(self, value: Any) -> bool:
+        return type(value) is Record and module_edges(value, self._class_constants) is not None
+
+    def _settings(self, module: Record) -> dict[str, Setting]:
+        fields = fields_of(module.state)
+        if self._class_constants is not None:
+            fields = {**self._class_constants(module.name), **fields}
+        settings = {key: _setting(value) for key, value in fields.items() if key[:1] != "_"}
+        return {key: setting for key, setting in settings.items() if setting is not None}
+
+
+def _container_edges(value: Any) -> list[Edge]:
+    if type(value) in (list, tuple):
+        return sequence_edges(value)
+    return object_edges(value) if type(value) is Record else []
+
+
+def _parts(place: str, edges: list[Edge]) -> list[Held]:
+    """The values that may be or hold a module or a tensor. One with no key keeps the name."""
+    return [
+        Held(place if edge.key is None else dotted(place, edge.key), edge.child)
+        for edge in edges
+        if type(edge.child) in (Record, list, tuple)
+    ]
+
+
+def _setting(value: Any) -> "Setting | None":
+    """A plain value or a list of them, and None for anything else."""
+    if type(value) not in (list, tuple):
+        return _plain(value)
+    if len(value) > MOST_ITEMS:
+        return long_list_text(len(value))
+    items = [_plain(item) for item in value]
+    settings: list[Setting] = [item for item in items if item is not None]
+    return settings if len(settings) == len(items) else None
+
+
+def _plain(value: Any) -> bool | int | float | str | None:
+    if type(value) is Global:
+        return value.name
+    if type(value) is int:
+        return value if abs(value) <= _LARGEST_INTEGER else None
+    return value if type(value) in (bool, float, str) else None

@@ -1,0 +1,11 @@
+"""What `pack` can do to tensors on their way from a source to a target.
+
+Each transform takes lazy tensors and gives lazy tensors, so it reads nothing itself.
+
+- `names` chooses and renames tensors, and knows their ties and aliases.
+- `merge` lays new tensors over old ones.
+- `cast`, `dequantize` and `ungroup` change values. `gguf_blocks` dequantizes GGUF's types.
+- `watch` notices NaN and Inf as the values pass.
+
+`tensorpack._api.pipeline` applies them in order.
+"""

@@ -1,0 +1,224 @@
+"""A file's index: its five tables as arrays, and what they say of each tensor."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorpack._base.dtypes import BY_CODE, Array
+from tensorpack._base.errors import Code, TensorPackError
+from tensorpack._tensor.core import AttrValue, ByteOrder, Order, Shape
+from tensorpack._tpk.layout.attributes import (
+    RESERVED_PREFIX,
+    TREE_KEY,
+    TREE_TYPE,
+    StoredAttribute,
+    decode_attributes,
+    split_attributes,
+)
+from tensorpack._tpk.layout.faults import invalid
+from tensorpack._tpk.layout.frames import FRAME_TABLE_KEY, FrameTable, parse_frame_table
+from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, RECORD_DTYPE, Header
+from tensorpack._tpk.layout.names import NameTable
+
+# What the values 0 and 1 of a record's two order fields mean.
+BYTE_ORDERS: tuple[ByteOrder, ...] = ("little", "big")
+MEMORY_ORDERS: tuple[Order, ...] = ("C", "F")
+
+_LONGEST_NAME_IN_MESSAGE = 200
+
+
+class Entry(NamedTuple):
+    """What the index says of one tensor. It is a tuple because a file may have millions.
+
+    `offset` and `stored_length` give the tensor's bytes as they lie in the file, in its `encoding`.
+    Tied tensors have the same `offset`. A tensor with no stored bytes has the offset 0.
+    """
+
+    position: int  # counts the file's tensors from 0
+    offset: int
+    stored_length: int
+    first_checksum: int
+    dtype_code: int
+    encoding: int
+    byteorder: ByteOrder
+    order: Order
+    shape: Shape
+
+
+class Index:
+    """Views of the five tables. Use `rules.read_index` to get an index that has been checked."""
+
+    def __init__(self, file: str, header: Header, data: Array) -> None:
+        self.file = file
+        self.header = header
+        table_bounds = pairwise(accumulate(header.table_sizes, initial=0))
+        records, dims, names, attrs, checksums = (data[start:stop] for start, stop in table_bounds)
+
+        # A later writer's records may be longer than ours, so the stride comes from the header.
+        self.records: Array = np.ndarray(
+            header.tensor_count, RECORD_DTYPE, records, strides=(header.record_size,)
+        )
+        self.dims = dims.view("<i8")  # signed for arithmetic; the rules refuse a negative value
+        self.dim_bounds = _bounds(self.records["rank"])
+        self.names = NameTable(file, names)
+        self.checksums = checksums.view("<u4")
+        self._attrs = attrs
+        self._attr_bounds: Array | None = None  # built on first use
+        self._frame_tables: dict[int, FrameTable] = {}  # by position, each parsed on first use
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def entry(self, position: int) -> Entry:
+        record = self.records.item(position)
+        offset, length, first_checksum, _, dtype, rank, byte_order, order, encoding, _ = record
+        first_dim = self.dim_bounds.item(position)
+        shape = tuple(self.dims[first_dim : first_dim + rank].tolist())
+        fields = (
+            position,
+            offset,
+            length,
+            first_checksum,
+            dtype,
+            encoding,
+            BYTE_ORDERS[byte_order],
+            MEMORY_ORDERS[order],
+            shape,
+        )
+        return tuple.__new__(Entry, fields)  # this takes half the time of calling `Entry`
+
+    def entries(self) -> Iterator[Entry]:
+        """Every entry. This is several times faster than calling `entry` for each position."""
+        records = self.records
+        columns = (
+            range(len(self)),
+            records["offset"].tolist(),
+            records["length"].tolist(),
+            records["first_checksum"].tolist(),
+            records["dtype"].tolist(),
+            records["encoding"].tolist(),
+            [BYTE_ORDERS[value] for value in records["byte_order"].tolist()],
+            [MEMORY_ORDERS[value] for value in records["memory_order"].tolist()],
+            self.shapes(np.arange(len(self))),
+        )
+        return map(Entry._make, zip(*columns, strict=True))
+
+    def shapes(self, positions: Array) -> list[Shape]:
+        """The shapes of many tensors, from one conversion of their part of the dimension table."""
+        if not len(positions):
+            return []
+        starts = self.dim_bounds[positions]
+        stops = self.dim_bounds[positions + 1]
+        first_dim = starts.min()
+        dims = tuple(self.dims[first_dim : stops.max()].tolist())
+        bounds = zip((starts - first_dim).tolist(), (stops - first_dim).tolist(), strict=True)
+        return [dims[start:stop] for start, stop in bounds]
+
+    def distinct_stored(self, positions: Array) -> Array:
+        """These positions in file order, less empty tensors and all but one of tied tensors."""
+        offsets, first_with_offset = np.unique(self.records["offset"][positions], return_index=True)
+        distinct: Array = positions[first_with_offset[offsets != 0]]
+        return distinct
+
+    def attributes(self, position: int | None) -> dict[str, AttrValue]:
+        """A tensor's attributes, or for None the file's. Those of an unknown type are left out."""
+        attrs, _ = self._decode_attributes(position)
+        return attrs
+
+    def writable_attributes(self, position: int | None) -> tuple[dict[str, AttrValue], list[str]]:
+        """The attributes that this version can write to another file, and the keys of the rest.
+
+        The rest have a type or a reserved key that a later version of the format defines. A frame
+        table is in neither group, because it describes only how this file stores the tensor.
+        """
+        attrs, unwritable_keys = self._decode_attributes(position)
+        for key in list(attrs):
+            if key.startswith(RESERVED_PREFIX):
+                unwritable_keys.append(key)
+                del attrs[key]
+        return attrs, [key for key in unwritable_keys if key != FRAME_TABLE_KEY]
+
+    def stored_attributes(self, position: int | None) -> dict[str, StoredAttribute]:
+        """Every attribute as it is stored, with those of unknown types and reserved keys."""
+        self._decode_attributes(position)  # this refuses an invalid run
+        return split_attributes(self._attribute_run(position))
+
+    def frame_table(self, entry: Entry) -> FrameTable:
+        """The frame table of a compressed tensor of a known type, after rules 31 and 38."""
+        if entry.position not in self._frame_tables:
+            self._frame_tables[entry.position] = self._parse_frame_table(entry)
+        return self._frame_tables[entry.position]
+
+    def _parse_frame_table(self, entry: Entry) -> FrameTable:
+        attribute = self.stored_attributes(entry.position).get(FRAME_TABLE_KEY)
+        dtype = BY_CODE[entry.dtype_code]
+        try:
+            table = parse_frame_table(attribute, dtype, math.prod(entry.shape), entry.stored_length)
+        except ValueError as error:
+            problem = f"is compressed, and has no valid frame table ({error})"
+            raise self.invalid_tensor("bad_frame_table", entry.position, problem) from None
+
+        # The offset comes from the record, because the doctor shifts the offset of an entry.
+        owner = self._compressed_owners[self.records["offset"].item(entry.position)]
+        is_tie = owner != entry.position
+        if is_tie and self.frame_table(self.entry(owner)).as_attribute() != attribute:
+            problem = "has another frame table than the tensor that it is tied to"
+            raise self.invalid_tensor("bad_frame_table", entry.position, problem)
+        return table
+
+    @cached_property
+    def _compressed_owners(self) -> dict[int, int]:
+        """For the offset of each compressed tensor, the first position that has that offset."""
+        last_first = np.flatnonzero(self.records["encoding"] == COMPRESSED_ENCODING)[::-1]
+        offsets = self.records["offset"][last_first]
+        return dict(zip(offsets.tolist(), last_first.tolist(), strict=True))
+
+    def tree_entry(self) -> StoredAttribute | None:
+        """The entry of the metadata that holds the file's tree, unchecked."""
+        entry = self.stored_attributes(None).get(TREE_KEY)
+        return entry if entry is not None and entry.code == TREE_TYPE else None
+
+    def _decode_attributes(self, position: int | None) -> tuple[dict[str, AttrValue], list[str]]:
+        try:
+            return decode_attributes(self._attribute_run(position))
+        except ValueError as error:
+            owner = "the file" if position is None else f"tensor {self.names.name_at(position)!r}"
+            cause = f"the attributes of {owner} are invalid ({error})"
+            raise invalid("bad_attribute", self.file, cause) from None
+
+    def _attribute_run(self, position: int | None) -> bytes:
+        if position is None:
+            return self._attrs[: self.header.metadata_size].tobytes()
+        if self._attr_bounds is None:
+            self._attr_bounds = _bounds(self.records["attrs_size"]) + self.header.metadata_size
+        start, stop = self._attr_bounds[position : position + 2].tolist()
+        return self._attrs[start:stop].tobytes()
+
+    def invalid_tensor(self, code: Code, position: int, problem: str) -> TensorPackError:
+        """The error for a tensor that breaks a rule. `problem` follows the tensor's name."""
+        name = self.names.name_at(position)[:_LONGEST_NAME_IN_MESSAGE]
+        return invalid(code, self.file, f"tensor {name!r} {problem}")
+
+    def refuse_any(
+        self, code: Code, is_broken: Array, problem: str, positions: Array | None = None
+    ) -> None:
+        """Raise `invalid_tensor` for the first tensor that `is_broken` marks, if it marks any.
+
+        `is_broken` has an element for each of `positions`, or by default for every tensor.
+        """
+        if not is_broken.any():
+            return
+        first_broken = int(is_broken.argmax())
+        position = first_broken if positions is None else int(positions[first_broken])
+        raise self.invalid_tensor(code, position, problem)
+
+
+def _bounds(sizes: Array) -> Array:
+    """Where each item starts, and then where the last ends, if items of these sizes are joined."""
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    bounds[1:] = sizes
+    return np.cumsum(bounds, out=bounds)

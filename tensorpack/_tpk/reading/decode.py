@@ -1,0 +1,172 @@
+"""From a tensor's stored bytes to its decoded bytes and its array (SPEC.md, rules 32 to 39).
+
+In the raw encoding the two forms are the same bytes. The compressed encoding has its decoded length
+in its frame table, and `inflate` undoes it.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from tensorpack._base.dtypes import BOOL, BY_CODE, STRING, Array, DType
+from tensorpack._base.errors import TensorPackError
+from tensorpack._io.threads import Job, run_jobs
+from tensorpack._tensor import codec
+from tensorpack._tensor.allocation import allocate, allocate_bytes
+from tensorpack._tensor.core import Tensor
+from tensorpack._tpk.layout.faults import too_new
+from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, RAW_ENCODING, STRING_END_SIZE
+from tensorpack._tpk.layout.index import Entry, Index
+from tensorpack._tpk.reading import inflate
+from tensorpack._tpk.reading.stored import JOB_SIZE, StoredBytes
+
+KNOWN_ENCODINGS = (RAW_ENCODING, COMPRESSED_ENCODING)
+# The types in which some bytes are not a valid value.
+TYPES_WITH_VALUE_RULES = (BOOL.code, STRING.code)
+
+
+def is_raw(entry: Entry) -> bool:
+    """Whether the stored bytes are the decoded bytes, so that they can be used where they lie."""
+    return entry.encoding == RAW_ENCODING
+
+
+def is_decodable(entry: Entry) -> bool:
+    """Whether this version knows both the tensor's encoding and its type."""
+    return entry.encoding in KNOWN_ENCODINGS and entry.dtype_code in BY_CODE
+
+
+def _undecodable_error(index: Index, entry: Entry) -> TensorPackError:
+    """The error for asking for a tensor that is not decodable (rules 32 and 33)."""
+    name = index.names.name_at(entry.position)
+    if entry.encoding not in KNOWN_ENCODINGS:
+        cause = f"tensor {name!r} has the unknown encoding {entry.encoding}"
+        return too_new("unsupported_encoding", index.file, cause)
+    cause = f"tensor {name!r} has the unknown type {entry.dtype_code}"
+    return too_new("unsupported_dtype", index.file, cause)
+
+
+def decoded_type(index: Index, entry: Entry) -> DType:
+    """The type of a tensor's elements. A tensor that is not decodable is refused."""
+    if not is_decodable(entry):
+        raise _undecodable_error(index, entry)
+    return BY_CODE[entry.dtype_code]
+
+
+def check_decodable(index: Index, entry: Entry) -> None:
+    """Refuse a tensor if the index alone shows that it cannot be decoded (rules 32, 33 and 38)."""
+    decoded_type(index, entry)
+    decoded_length(index, entry)
+
+
+def decoded_length(index: Index, entry: Entry) -> int:
+    """How many decoded bytes a decodable tensor has. An invalid frame table is refused."""
+    if is_raw(entry):
+        return entry.stored_length
+    return index.frame_table(entry).decoded_length
+
+
+def smallest_read(index: Index, entry: Entry) -> int:
+    """How many decoded bytes of a decodable tensor cost no more to read than one byte does."""
+    if is_raw(entry):
+        return index.header.block_size
+    return index.frame_table(entry).frame_size
+
+
+def read_decoded(stored: StoredBytes, entry: Entry, start: int, buffer: memoryview) -> None:
+    """Fill `buffer` from a range of a decodable tensor's decoded bytes, with all checks made."""
+    if is_raw(entry):
+        stored.read_into(entry, start, buffer)
+    else:
+        job_size = stored.job_size_to_share(len(buffer))
+        run_jobs(inflate.read_jobs(stored, entry, start, buffer, job_size), stored.file.workers)
+    if entry.dtype_code in TYPES_WITH_VALUE_RULES:
+        check_values(stored, entry, start, buffer)
+
+
+def read_jobs(stored: StoredBytes, entry: Entry, buffer: memoryview) -> list[Job]:
+    """Jobs that fill `buffer` with all of a decodable tensor's decoded bytes, for `as_array`."""
+    if is_raw(entry):
+        return stored.read_jobs(entry, 0, buffer)
+    return inflate.read_jobs(stored, entry, 0, buffer, stored.read_size)
+
+
+def from_stored(index: Index, entry: Entry, checked: Array) -> Array:
+    """New decoded bytes for `as_array`, from all the stored bytes of a decodable tensor."""
+    if is_raw(entry):
+        return checked.copy()
+    decoded = allocate_bytes(decoded_length(index, entry))
+    inflate.decode_frames(index, entry, checked.data, 0, decoded.data)
+    return decoded
+
+
+def lazy_tensor(stored: StoredBytes, entry: Entry) -> Tensor:
+    """A tensor that reads through `read_decoded`. It has its tie, and no attributes."""
+    return Tensor(
+        decoded_type(stored.index, entry),
+        entry.shape,
+        decoded_length(stored.index, entry),
+        partial(read_decoded, stored, entry),
+        entry.byteorder,
+        entry.order,
+        tie=tie_key(stored, entry),
+    )
+
+
+def tie_key(stored: StoredBytes, entry: Entry) -> tuple[StoredBytes, int] | None:
+    """A key that is equal for tensors with the same stored bytes in the same open file."""
+    return (stored, entry.offset) if entry.stored_length else None
+
+
+def as_array(stored: StoredBytes, entry: Entry, decoded: Array) -> Array:
+    """The array, in its stored memory order, of all the decoded bytes of a tensor.
+
+    The array uses the memory of `decoded` where it can. The values are checked here.
+    """
+    dtype = decoded_type(stored.index, entry)
+    check_values(stored, entry, 0, decoded.data)
+    elements = codec.decode(decoded, dtype, math.prod(entry.shape), entry.byteorder)
+    return elements.reshape(entry.shape, order=entry.order)
+
+
+def check_values(stored: StoredBytes, entry: Entry, start: int, decoded: memoryview) -> None:
+    """Apply rules 35 and 36 to the decoded bytes that begin at `start`.
+
+    All the ends of a string tensor are checked whenever its first byte is read.
+    """
+    if entry.dtype_code == BOOL.code:
+        if np.frombuffer(decoded, np.uint8).max(initial=0) > 1:
+            problem = "holds a bool that is neither 0 nor 1"
+            raise stored.index.invalid_tensor("bad_value", entry.position, problem)
+    elif entry.dtype_code == STRING.code and start == 0 and entry.stored_length:
+        _check_string_ends(stored, entry, decoded)
+
+
+def _check_string_ends(stored: StoredBytes, entry: Entry, first_bytes: memoryview) -> None:
+    ends_size = STRING_END_SIZE * math.prod(entry.shape)
+    if len(first_bytes) < ends_size:
+        # This reads all the ends, and so comes back here with enough bytes to check them.
+        read_decoded(stored, entry, 0, allocate(ends_size, np.uint8).data)
+        return
+    ends = np.frombuffer(first_bytes[:ends_size], "<u8")
+    text_size = decoded_length(stored.index, entry) - ends_size
+    if ends[-1] != text_size or (ends[1:] < ends[:-1]).any():
+        problem = "has string offsets that are out of order or out of range"
+        raise stored.index.invalid_tensor("bad_value", entry.position, problem)
+
+
+def check_tensor(stored: StoredBytes, entry: Entry) -> None:
+    """Read all of a decodable tensor for the sake of the checks, and keep none of it."""
+    length = decoded_length(stored.index, entry)
+    part_size = max(JOB_SIZE, smallest_read(stored.index, entry))
+    buffer = allocate(min(length, part_size), np.uint8).data
+    for start in range(0, length, part_size):
+        read_decoded(stored, entry, start, buffer[: length - start])
+
+
+def check_tensor_values(stored: StoredBytes, entry: Entry) -> None:
+    """Apply rules 35 and 36 to all of a raw tensor, and read no more than they need."""
+    if entry.dtype_code == STRING.code:
+        _check_string_ends(stored, entry, memoryview(b""))
+    elif entry.dtype_code == BOOL.code:
+        check_tensor(stored, entry)

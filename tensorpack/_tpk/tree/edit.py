@@ -1,0 +1,100 @@
+"""Keep a stored tree true while its tensors are renamed, removed or changed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tensorpack._base.dtypes import STRING
+from tensorpack._tensor.core import Tensor
+from tensorpack._tpk.tree.naming import ARRAYS_IN_PARTS
+from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes, dict_node, tensor_names
+
+Tensors = Mapping[str, Tensor]
+
+_REMOVED = TreeNode(Kind.NONE)
+
+
+class TreeConflict(Exception):
+    """A change would make a tree untrue. The argument is a clause that says why."""
+
+
+def with_changed_tensors(
+    root: TreeNode, old: Tensors, new: Tensors, new_names: Mapping[str, str]
+) -> TreeNode:
+    """The tree of `old` as a tree of `new`. `new_names` has each old name that remains.
+
+    A dict loses the key of a tensor that is gone, and a list or a cell has None in its place.
+    """
+    new_names = {**_second_names(root, old, new_names), **new_names}
+    for node, is_part in _tensor_nodes(root):
+        if node.value in new_names:
+            _check_fit(node, is_part, old[node.value], new[new_names[node.value]])
+        elif is_part:
+            raise TreeConflict(f"{node.value!r} is a part of a larger value, which needs it")
+
+    copies: dict[TreeNode, TreeNode] = {}
+    for node in all_nodes(root):
+        copies[node] = _with_parts(node, copies)
+        if node.kind is Kind.TENSOR:
+            name = new_names.get(node.value)
+            copies[node] = _REMOVED if name is None else replace(copies[node], value=name)
+    return copies[root]
+
+
+def outside_tree(root: TreeNode, tensors: Tensors) -> list[str]:
+    """The tensors that have no place in a tree, under any of their names."""
+    placed = set(tensor_names(root))
+    placed_ties = {tensors[name].tie for name in placed} - {None}
+    return [
+        name
+        for name, tensor in tensors.items()
+        if name not in placed and tensor.tie not in placed_ties
+    ]
+
+
+def _second_names(root: TreeNode, old: Tensors, new_names: Mapping[str, str]) -> dict[str, str]:
+    """For each tensor in the tree, a tied name that remains and that has no place of its own."""
+    placed = set(tensor_names(root))
+    spare = {old[name].tie: new for name, new in new_names.items() if name not in placed}
+    spare.pop(None, None)
+    return {name: spare[old[name].tie] for name in placed if old[name].tie in spare}
+
+
+def _tensor_nodes(root: TreeNode) -> Iterator[tuple[TreeNode, bool]]:
+    """Each tensor's node, and whether it is a key, a detail or a part of a larger array."""
+    parts: set[TreeNode | None] = set()
+    for node in reversed(all_nodes(root)):
+        parts.add(node.details)
+        if node in parts or node.label in ARRAYS_IN_PARTS:
+            parts.update(node.children)
+        elif node.kind is Kind.DICT:
+            parts.update(key for key, _ in node.items())
+        if node.kind is Kind.TENSOR:
+            yield node, node in parts
+
+
+def _check_fit(node: TreeNode, is_part: bool, old: Tensor, new: Tensor) -> None:
+    if new is old or (new.dtype.code, new.shape) == (old.dtype.code, old.shape):
+        return
+    if is_part or not _takes_type_of(node, new):
+        raise TreeConflict(
+            f"{node.value!r} cannot change from {old.dtype.name} {list(old.shape)} "
+            f"to {new.dtype.name} {list(new.shape)} and stay the kind of value that it is"
+        )
+
+
+def _takes_type_of(node: TreeNode, tensor: Tensor) -> bool:
+    """Whether a node's label and details are true of a tensor of this type, in any shape."""
+    dtype = tensor.dtype
+    if node.label == Label.TORCH:
+        return dtype is not STRING and not dtype.packed
+    return node.label in ("", Label.NUMPY) and node.detail("dtype") is None
+
+
+def _with_parts(node: TreeNode, copies: Mapping[TreeNode, TreeNode]) -> TreeNode:
+    if not node.parts():
+        return node
+    details = None if node.details is None else copies[node.details]
+    if node.kind is not Kind.DICT:
+        return replace(node, children=[copies[child] for child in node.children], details=details)
+    items = [(copies[key], copies[value]) for key, value in node.items()]
+    return dict_node((item for item in items if item[1] is not _REMOVED), node.label, details)

@@ -1,0 +1,261 @@
+"""Assemble a .tpk: write tensors at their places, add the index, and commit the file."""
+
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any, get_args
+
+import numpy as np
+
+from tensorpack._base.checksum import block_checksums, crc32
+from tensorpack._base.dtypes import BOOL, BY_NAME
+from tensorpack._base.errors import file_error, refusal, system_calls
+from tensorpack._io.input import MIB
+from tensorpack._io.locate import open_input
+from tensorpack._io.output import Output
+from tensorpack._io.threads import has_idle_core, run_jobs
+from tensorpack._tensor.arrays import InMemory
+from tensorpack._tensor.chunks import CHUNK_BYTES, canonical_chunks
+from tensorpack._tensor.core import ByteOrder, Order, ReadInto, Tensor, stored
+from tensorpack._tpk.layout.header import ALIGNMENT, BLOCK_SIZE
+from tensorpack._tpk.layout.plan import AsStored, Plan, build_header_and_index, plan_file
+from tensorpack._tpk.writing.compress import Compressor, with_attrs
+from tensorpack._tpk.writing.pieces import Fragment, checksums_from, fragments_of
+
+Progress = Callable[[int, int], object]  # takes the bytes written so far, and the bytes to write
+
+_PIECE_SIZE = MIB // 2  # this much stays in the cache between its checksums and its write
+_WIDEST_WRITTEN_GAP = 4096  # seeking over a narrower gap costs more than writing zeros to it
+
+
+def check_orders(file: str, order: object, byteorder: object) -> None:
+    """Refuse a caller's `order` or `byteorder` option that is not one of its two values."""
+    options = (("order", order, get_args(Order)), ("byteorder", byteorder, get_args(ByteOrder)))
+    for option, given, allowed in options:
+        if given not in allowed:
+            choices = " or ".join(map(repr, allowed))
+            raise refusal("bad_argument", file, f"{option} cannot be {given!r}", f"Use {choices}.")
+
+
+def write_tensors(
+    output: Output,
+    tensors: Mapping[str, Tensor],
+    metadata: Mapping[str, Any],
+    *,
+    align: int = ALIGNMENT,
+    block_size: int = BLOCK_SIZE,
+    compress: bool = False,
+    progress: Progress | None = None,
+) -> int:
+    """Write a whole file, commit it, and return its size. Each tensor keeps the orders it has."""
+    plan = plan_file(output.name, tensors, metadata, align, block_size)
+    on_written = None
+    if progress is not None:
+        total = sum(tensors[name].nbytes for name in plan.offsets)
+        on_written = _running_total(progress, total)
+    if compress:
+        compressed, offsets = compress_all(output, plan, tensors, on_written)
+        return copy_into_place(output, compressed, offsets, metadata, align, block_size)
+    with system_calls(output.name, "write"):
+        output.reserve(plan.header.file_size)
+    Assembler(output, block_size, on_written=on_written).finish(plan, tensors)
+    return plan.header.file_size
+
+
+def compress_all(
+    temporary: Output,
+    raw_plan: Plan,
+    tensors: Mapping[str, Tensor],
+    on_read: Callable[[int], object] | None,
+) -> tuple[dict[str, Tensor], dict[str, int]]:
+    """Write the tensors that shrink to `temporary`. Give all the tensors, and where those lie."""
+    compressor = Compressor(Assembler(temporary).write_bytes, raw_plan.header.alignment, on_read)
+    result = dict(tensors)
+    offsets: dict[str, int] = {}
+    owners_by_tie: dict[Hashable, str] = {}  # of the tensors that were compressed
+    end = 0
+    for name, tensor in tensors.items():
+        if name in raw_plan.offsets:
+            compressed = compressor.compress(tensor, end)
+            if compressed is not None:
+                result[name] = compressed
+                offsets[name] = end
+                owners_by_tie[tensor.tie] = name
+                end += compressed.nbytes
+        elif tensor.tie is not None and tensor.tie in owners_by_tie:
+            result[name] = with_attrs(result[owners_by_tie[tensor.tie]], tensor.attrs)
+    return result, offsets
+
+
+def copy_into_place(
+    temporary: Output,
+    tensors: Mapping[str, Tensor],
+    offsets: Mapping[str, int],
+    metadata: Mapping[str, Any],
+    align: int,
+    block_size: int = BLOCK_SIZE,
+) -> int:
+    """As `write_tensors`, to the target of an output that has served as a temporary file.
+
+    The tensors in `offsets` are read back from those offsets of `temporary`, which is then closed.
+    """
+    with (
+        temporary,
+        read_back(temporary, tensors, offsets) as placed,
+        temporary.start_again() as final,
+    ):
+        return write_tensors(final, placed, metadata, align=align, block_size=block_size)
+
+
+@contextmanager
+def read_back(
+    temporary: Output, tensors: Mapping[str, Tensor], offsets: Mapping[str, int]
+) -> Iterator[dict[str, Tensor]]:
+    """The same tensors, of which those in `offsets` read their bytes from `temporary`."""
+    with system_calls(temporary.name, "write"):
+        temporary.file.flush()
+    with open_input(temporary.file) as written:
+        written.name = temporary.name
+        placed = dict(tensors)
+        for name, offset in offsets.items():
+            in_file = _bytes_at(written.read_into, offset, tensors[name].nbytes)
+            placed[name] = replace(tensors[name], read_into=in_file.read_into)
+        yield placed
+
+
+def _bytes_at(read_into: ReadInto, offset: int, length: int) -> Tensor:
+    return stored(read_into, offset, BY_NAME["uint8"], (length,))
+
+
+def _running_total(progress: Progress, total: int) -> Callable[[int], None]:
+    """A function that adds up the counts of bytes that it is given, and tells `progress`."""
+    done = 0
+
+    def add(count: int) -> None:
+        nonlocal done
+        done += count
+        progress(done, total)
+
+    return add
+
+
+class Assembler:
+    """Writes tensors to an output in any order, through one reused buffer, and then the index."""
+
+    def __init__(
+        self,
+        output: Output,
+        block_size: int = BLOCK_SIZE,
+        *,
+        untouched_from: int = 0,
+        on_written: Callable[[int], object] | None = None,
+    ) -> None:
+        """Other processes may write to the output, but only before the offset `untouched_from`.
+
+        `on_written` is called with the length of each part of a tensor that has been written.
+        """
+        self._output = output
+        self._block_size = block_size
+        self._on_written = on_written
+        self._buffer = np.empty(max(CHUNK_BYTES, block_size), np.uint8)
+        self._workers = 1
+        self._position: int | None = 0  # the output's file position, where that is known
+        self._untouched_from = untouched_from
+
+    def write_tensor(self, tensor: Tensor, offset: int) -> list[int]:
+        """Write a tensor's stored bytes at `offset`, and return the checksums of its blocks."""
+        read_into = tensor.read_into
+        if type(tensor) is AsStored:  # its bytes are not elements, so none may be corrected
+            tensor = _bytes_at(read_into, 0, tensor.nbytes)
+        is_one_block = tensor.nbytes <= self._block_size
+        # A bool array may hold bytes other than 0 and 1, which `canonical_chunks` must correct.
+        if type(read_into) is InMemory and is_one_block and tensor.dtype is not BOOL:
+            data = read_into.array.tobytes()  # for many small tensors, this is far less work
+            self.write_bytes(data, offset)
+            if self._on_written:
+                self._on_written(len(data))
+            return [crc32(data)]
+
+        checksums: list[int] = []
+        for chunk in canonical_chunks(tensor, self._buffer):
+            checksums += self._write_chunk(chunk.data, offset)
+            offset += len(chunk)
+            if self._on_written:
+                self._on_written(len(chunk))
+        return checksums
+
+    def finish(
+        self,
+        plan: Plan,
+        tensors: Mapping[str, Tensor],
+        already_written: Mapping[str, list[int]] | None = None,
+    ) -> None:
+        """Write the planned tensors, then the header and the index, and commit the file.
+
+        `already_written` has the block checksums of each tensor that is at its planned offset.
+        """
+        already_written = already_written or {}
+        checksums: list[int] = []
+        for name, offset in plan.offsets.items():
+            if name in already_written:
+                checksums += already_written[name]
+            else:
+                checksums += self.write_tensor(tensors[name], offset)
+        self.write_bytes(build_header_and_index(plan, checksums), 0)
+        self._output.commit()
+
+    def _write_chunk(self, chunk: memoryview, offset: int) -> list[int]:
+        """Write bytes that begin at the start of a block, and return their blocks' checksums."""
+        if len(chunk) <= _PIECE_SIZE or not hasattr(os, "pwrite"):
+            self.write_bytes(chunk, offset)
+            return block_checksums(chunk, self._block_size)
+
+        # A file takes one write at a time, so a second thread can only take checksums meanwhile.
+        # With no core of its own, it is put aside in the middle of a write, and holds up the first.
+        if self._workers == 1 and has_idle_core():
+            self._workers = 2
+        fragments_by_start: dict[int, list[Fragment]] = {}
+
+        def write_piece(start: int, stop: int) -> None:
+            piece = chunk[start:stop]
+            # Whichever of the two steps comes first fetches the piece into the cache. With two
+            # threads that should be the checksums, which do not hold up the other's write.
+            if self._workers > 1:
+                fragments_by_start[start] = fragments_of(piece, start, self._block_size)
+                self._output.write_at(offset + start, piece)
+            else:
+                self._output.write_at(offset + start, piece)
+                fragments_by_start[start] = fragments_of(piece, start, self._block_size)
+
+        # Pieces meet at round offsets of the file, so that the kernel can cache it in large pages.
+        first_cut = _PIECE_SIZE - offset % _PIECE_SIZE
+        cuts = [0, *range(first_cut, len(chunk), _PIECE_SIZE), len(chunk)]
+        self._position = None
+        with system_calls(self._output.name, "write"):
+            self._output.file.flush()
+            run_jobs([partial(write_piece, *piece) for piece in pairwise(cuts)], self._workers)
+            self._position = self._output.file.seek(offset + len(chunk))
+        self._untouched_from = max(self._untouched_from, self._position)
+        in_order = chain.from_iterable(fragments_by_start[start] for start in cuts[:-1])
+        return checksums_from(in_order, self._block_size)
+
+    def write_bytes(self, data: memoryview | bytes, offset: int) -> None:
+        """Write at `offset`, and keep no checksum."""
+        file = self._output.file
+        position = self._position
+        self._position = None  # it stays unknown if the write fails
+        try:
+            if position == self._untouched_from and 0 < offset - position <= _WIDEST_WRITTEN_GAP:
+                file.write(bytes(offset - position))  # a seek would flush the file's buffer
+            elif position != offset:
+                file.seek(offset)
+            file.write(data)
+        except OSError as error:
+            raise file_error(self._output.name, "write", error) from error
+        end = offset + len(data)
+        self._position = end
+        if end > self._untouched_from:
+            self._untouched_from = end

@@ -1,0 +1,130 @@
+"""Compress tensors into a temporary file, on threads and with flat memory.
+
+The index comes first in a .tpk, and its size depends on how far each tensor shrinks. So compressed
+bytes are gathered in a temporary file, and are copied once when every tensor's place is known.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorpack._base.arithmetic import align_up
+from tensorpack._base.dtypes import Array
+from tensorpack._io.input import MIB
+from tensorpack._io.threads import cores, run_jobs
+from tensorpack._tensor.chunks import canonical_chunks
+from tensorpack._tensor.core import Attrs, Tensor, unread
+from tensorpack._tpk.layout.attributes import encode_attributes
+from tensorpack._tpk.layout.frames import FRAME_SIZE, FRAME_TABLE_KEY, FrameTable
+from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
+from tensorpack._tpk.layout.plan import AsStored
+from tensorpack._tpk.writing.deflate import compress_frame
+
+_SMALLEST_TENSOR = 1024  # in bytes; a smaller tensor costs more time than its saving is worth
+_LEAST_SAVING = 0.02  # a tensor that saves a smaller share stays raw, which is faster to read
+
+
+def with_attrs(tensor: Tensor, attrs: Attrs) -> Tensor:
+    """The same stored bytes with other attributes. A compressed tensor keeps its frame table."""
+    if isinstance(tensor, AsStored):
+        attrs = {**attrs, FRAME_TABLE_KEY: tensor.attrs[FRAME_TABLE_KEY]}
+    return replace(tensor, attrs=attrs)
+
+
+class _FramesInOrder:
+    """Writes each frame as soon as all earlier frames have been written, from any thread.
+
+    One thread thus writes while the others go on compressing.
+    """
+
+    def __init__(self, write_bytes: Callable[[bytes, int], object], offset: int) -> None:
+        self.plane_sizes: list[list[int]] = []  # of each frame that has been written
+        self._write_bytes = write_bytes
+        self._offset = offset
+        self._waiting: dict[int, list[bytes]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, number: int, planes: list[bytes]) -> None:
+        with self._lock:
+            self._waiting[number] = planes
+            while len(self.plane_sizes) in self._waiting:
+                next_planes = self._waiting.pop(len(self.plane_sizes))
+                for plane in next_planes:
+                    self._write_bytes(plane, self._offset)
+                    self._offset += len(plane)
+                self.plane_sizes.append([len(plane) for plane in next_planes])
+
+
+class Compressor:
+    """Compresses one tensor after another, through one reused buffer."""
+
+    def __init__(
+        self,
+        write_bytes: Callable[[bytes, int], object],
+        align: int,
+        on_read: Callable[[int], object] | None = None,
+    ) -> None:
+        """`write_bytes` writes at an offset of the temporary file. `align` is the final file's.
+
+        `on_read` is called with the length of each part of a tensor that has been dealt with.
+        """
+        self._write_bytes = write_bytes
+        self._align = align
+        self._on_read = on_read
+        self._workers = cores()
+        self._buffer = np.empty(self._workers * MIB, np.uint8)
+
+    def compress(self, tensor: Tensor, offset: int) -> AsStored | None:
+        """Write a tensor's compressed bytes at `offset`, and describe them, with no `read_into`.
+
+        This gives None for a tensor that is better left as it is. It may then have written up to
+        `tensor.nbytes` bytes, which are of no use.
+        """
+        if tensor.nbytes < _SMALLEST_TENSOR:
+            self._report(tensor.nbytes)
+            return None
+
+        frames = _FramesInOrder(self._write_bytes, offset)
+
+        def add_frame(number: int, frame: Array) -> None:
+            frames.add(number, compress_frame(frame, tensor.dtype.word))
+
+        for chunk in canonical_chunks(tensor, self._buffer):
+            starts = range(0, len(chunk), FRAME_SIZE)
+            jobs = [
+                partial(add_frame, number, chunk[start : start + FRAME_SIZE])
+                for number, start in enumerate(starts, len(frames.plane_sizes))
+            ]
+            run_jobs(jobs, self._workers)
+            self._report(len(chunk))
+
+        table = FrameTable(tensor.nbytes, FRAME_SIZE, np.array(frames.plane_sizes, np.uint32))
+        if not self._is_worthwhile(table):
+            return None
+        attrs: dict[str, Any] = {**tensor.attrs, FRAME_TABLE_KEY: table.as_attribute()}
+        return AsStored(
+            tensor.dtype,
+            tensor.shape,
+            table.stored_length,
+            unread,
+            tensor.byteorder,
+            tensor.order,
+            attrs,
+            tensor.tie,
+            COMPRESSED_ENCODING,
+        )
+
+    def _is_worthwhile(self, table: FrameTable) -> bool:
+        """Whether the saving is clear, and pays for the table wherever the padding falls."""
+        saving = table.decoded_length - table.stored_length
+        table_size = len(encode_attributes({FRAME_TABLE_KEY: table.as_attribute()}))
+        pays_for_table = saving >= align_up(table_size, self._align)
+        return pays_for_table and saving >= _LEAST_SAVING * table.decoded_length
+
+    def _report(self, length: int) -> None:
+        if self._on_read:
+            self._on_read(length)

@@ -1,0 +1,135 @@
+"""Named tuples, dataclasses and Namespaces, which are stored as a class's name and their fields.
+
+A class is used only if the caller of `restore` lists it. Even then its `__init__` is not called,
+as with pickle, because the fields already hold what `__init__` made of its arguments.
+"""
+
+import dataclasses
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from tensorpack._base.errors import TensorPackError, refusal
+from tensorpack._base.notes import Topic
+from tensorpack._tpk.tree.nodes import Label, TreeNode, dict_node
+from tensorpack._values.context import Details, NodeOf, Restoring, expect, shared_details
+
+_UNLISTED = Topic(
+    "converted",
+    "Gave dicts for the objects of 1 class that is not listed in classes",
+    "Gave dicts for the objects of {count} classes that are not listed in classes",
+)
+
+
+def has_fields(cls: type) -> bool:
+    """Whether a class's instances are no more than their fields."""
+    if dataclasses.is_dataclass(cls):
+        return cls.__new__ is object.__new__  # a dataclass may also be a dict, for example
+    return _is_named_tuple(cls) or _is_namespace(cls)
+
+
+def _is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def _is_namespace(cls: type) -> bool:
+    argparse = sys.modules.get("argparse")  # a caller who has its Namespace has imported it
+    if argparse is not None and issubclass(cls, argparse.Namespace):
+        return True
+    return issubclass(cls, SimpleNamespace)
+
+
+def _full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def to_node(value: Any, node_of: NodeOf) -> TreeNode:
+    items = []
+    for name, item in _fields(value).items():
+        step = f".{name}" if str(name).isidentifier() else ".__dict__[{}]"
+        items.append((node_of(name, " has a field whose name"), node_of(item, step, name)))
+    return dict_node(items, Label.OBJECT, shared_details(_full_name(type(value))))
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """The declared fields, and then any other attributes that the object was given."""
+    fields = {}
+    if _is_named_tuple(type(value)):
+        fields = dict(zip(value._fields, value, strict=True))
+    elif dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return fields | getattr(value, "__dict__", {})
+
+
+def by_name(file: str, classes: Iterable[type]) -> dict[str, type]:
+    """The caller's classes under their full names, and under their own names where those differ.
+
+    The second is for a class that has moved, as when a script's `__main__.Config` is imported.
+    """
+    listed = [classes] if isinstance(classes, type | str) else list(classes)
+    for cls in listed:
+        if not isinstance(cls, type) or not has_fields(cls):
+            cause = f"classes holds {cls!r:.200}"
+            advice = "List only the classes of named tuples, dataclasses and Namespaces."
+            raise refusal("bad_argument", file, cause, advice)
+    counts = Counter(cls.__name__ for cls in set(listed))
+    names = {cls.__name__: cls for cls in listed if counts[cls.__name__] == 1}
+    return names | {_full_name(cls): cls for cls in listed}
+
+
+def restore_object(fields: dict[str, Any], details: Details, restoring: Restoring) -> Any:
+    name = expect(details["class"], str)
+    cls = restoring.classes.get(name) or restoring.classes.get(name.rpartition(".")[2])
+    if cls is None:
+        restoring.note_once(_UNLISTED, name if name.isprintable() else repr(name))
+        return fields
+    # The functions below take the declared fields out of `fields`.
+    if _is_named_tuple(cls):
+        instance = _named_tuple(cls, fields, restoring)
+    elif dataclasses.is_dataclass(cls):
+        instance = _dataclass(cls, fields, restoring)
+    else:
+        instance = (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
+    if fields and not hasattr(instance, "__dict__"):
+        problem = f"has the field {next(iter(fields))!r:.200}, which the class lacks"
+        raise _mismatch(cls, problem, restoring)
+    if fields:
+        vars(instance).update(fields)
+    return instance
+
+
+def _named_tuple(cls: Any, fields: dict[str, Any], restoring: Restoring) -> Any:
+    items = []
+    for name in cls._fields:
+        if name in fields:
+            items.append(fields.pop(name))
+        elif name in cls._field_defaults:
+            items.append(cls._field_defaults[name])
+        else:
+            raise _mismatch(cls, f"lacks the field {name!r}", restoring)
+    return tuple.__new__(cls, items)
+
+
+def _dataclass(cls: Any, fields: dict[str, Any], restoring: Restoring) -> Any:
+    instance = object.__new__(cls)
+    for field in dataclasses.fields(cls):
+        if field.name in fields:
+            item = fields.pop(field.name)
+        elif field.default is not dataclasses.MISSING:
+            item = field.default
+        elif field.default_factory is not dataclasses.MISSING:
+            item = field.default_factory()
+        elif field.init:
+            raise _mismatch(cls, f"lacks the field {field.name!r}", restoring)
+        else:
+            continue
+        object.__setattr__(instance, field.name, item)  # the class may be frozen
+    return instance
+
+
+def _mismatch(cls: type, problem: str, restoring: Restoring) -> TensorPackError:
+    advice = "Leave the class out of classes to get a dict, and build the object from that."
+    return refusal("bad_argument", restoring.file, f"a saved {cls.__name__} {problem}", advice)

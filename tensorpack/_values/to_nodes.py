@@ -1,0 +1,153 @@
+"""Turn a Python value into a tree of nodes, whose tensors are lazy and have no names yet."""
+
+import json
+import reprlib
+from collections import Counter, OrderedDict, defaultdict
+from dataclasses import replace
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from tensorpack._base.errors import TensorPackError, refusal, reworded
+from tensorpack._tpk.tree.layout import check_limits
+from tensorpack._tpk.tree.nodes import (
+    SCALAR_KINDS,
+    Label,
+    TreeNode,
+    dict_node,
+    list_node,
+    record_node,
+    run_node,
+    scalar_node,
+)
+from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
+from tensorpack._values.context import shared_details, unsavable
+
+_LIST_LABELS: dict[type, str] = {
+    list: "",
+    tuple: Label.TUPLE,
+    set: Label.SET,
+    frozenset: Label.FROZENSET,
+}
+_DICT_LABELS: dict[type, str] = {
+    dict: "",
+    defaultdict: "",
+    OrderedDict: Label.ORDERED_DICT,
+    Counter: Label.COUNTER,
+}
+_LONGEST_KEY_SHOWN = 200
+
+
+def to_nodes(file: str, value: Any) -> TreeNode:
+    """The tree of a value. A part that cannot be saved is refused, with its path and its type."""
+    converter = _Converter(file)
+    try:
+        return converter.node_of(value, "state")
+    except TensorPackError as error:
+        if error.file is not None:
+            raise
+        path = "".join(reversed(converter.steps_to_error))
+        raise reworded(error, file=file, cause=f"{path} {error.cause}") from None
+
+
+class _Converter:
+    """Types are matched exactly, because a subclass would come back without its behaviour."""
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+        # Each value is kept beside its node, so that its `id` cannot be used again.
+        self._done: dict[int, tuple[Any, TreeNode]] = {}
+        self._open: set[int] = set()
+        self.steps_to_error: list[str] = []  # from the value at fault back to the root
+
+    def node_of(self, value: Any, step: str, key: Any = None, /) -> TreeNode:
+        """See `context.NodeOf`."""
+        if type(value) in SCALAR_KINDS:
+            return scalar_node(value)
+        identity = id(value)
+        if identity in self._done:
+            return self._done[identity][1]
+        try:
+            if identity in self._open:
+                raise refusal("bad_argument", None, "contains itself", "Remove the cycle.")
+            self._open.add(identity)
+            check_limits(self._file, len(self._open), 0)
+            node = self._convert(value)
+        except TensorPackError:
+            self.steps_to_error.append(step.format(_key_text(key)))
+            raise
+        self._open.remove(identity)
+        self._done[identity] = (value, node)
+        return node
+
+    def _convert(self, value: Any) -> TreeNode:
+        if type(value) in _DICT_LABELS:
+            return self._dict(value, _DICT_LABELS[type(value)], self._attributes(value))
+        if type(value) in _LIST_LABELS:
+            return self._list(value, _LIST_LABELS[type(value)])
+        if type(value) is bytearray:
+            return replace(scalar_node(bytes(value)), label=Label.BYTEARRAY)
+        if type(value) is matlab.LabelledDict:
+            details = self._dict(value.details) if value.details else None
+            return self._dict(value, value.label, details)
+        if isinstance(value, PurePath):
+            return _path(value)
+        if isinstance(value, np.ndarray | np.generic | np.dtype):
+            return numpy_types.to_node(value, self.node_of)
+        if sparse.is_sparse(value):
+            return sparse.to_node(value)
+        if torch_types.is_torch_value(value):
+            return torch_types.to_node(value)
+        if objects.has_fields(type(value)):
+            return objects.to_node(value, self.node_of)
+        advice = "Leave it out, or save plain values in its place."
+        if hasattr(value, "state_dict"):
+            advice = "Save its state_dict() instead."
+        raise unsavable(value, advice)
+
+    def _dict(self, value: Any, label: str = "", details: TreeNode | None = None) -> TreeNode:
+        items = []
+        for key, item in value.items():
+            key_node = self.node_of(key, " has a key that")
+            items.append((key_node, self.node_of(item, "[{}]", key)))
+        return dict_node(items, label, details)
+
+    def _attributes(self, mapping: Any) -> TreeNode | None:
+        """The details of a dict. A PyTorch state dict has its modules' versions as an attribute."""
+        attributes = getattr(mapping, "__dict__", {})
+        for name in attributes.keys() - {"_metadata"}:
+            cause = f"is a dict with the attribute {name!r}, which cannot be saved"
+            raise refusal("cannot_represent", None, cause, "Make the attribute an item.")
+        if not attributes:
+            return None
+        return record_node({"_metadata": self.node_of(mapping._metadata, "._metadata")})
+
+    def _list(self, value: Any, label: str) -> TreeNode:
+        is_set = isinstance(value, set | frozenset)
+        items = list(value)
+        if is_set and set(map(type, items)) == {str}:
+            items.sort()  # the order of a set of texts changes from one process to the next
+        run = run_node(items, label)
+        if run is not None:
+            return run
+        step = " has an item that" if is_set else "[{}]"
+        return list_node([self.node_of(item, step, at) for at, item in enumerate(items)], label)
+
+
+def _path(value: PurePath) -> TreeNode:
+    if type(value) in (PurePosixPath, PureWindowsPath):
+        class_name = type(value).__name__
+    elif type(value) is type(Path()):
+        class_name = "Path"
+    else:
+        raise unsavable(value, "Convert it with str().")
+    text = scalar_node(value.as_posix())
+    return replace(text, label=Label.PATH, details=shared_details(class_name))
+
+
+def _key_text(key: Any) -> str:
+    """A key as it would stand between brackets in a program."""
+    if isinstance(key, str):
+        return json.dumps(key[:_LONGEST_KEY_SHOWN], ensure_ascii=not key.isprintable())
+    return reprlib.repr(key)

@@ -1,0 +1,213 @@
+"""Turn a tree of nodes, and the arrays of its tensors, into a Python value.
+
+Each node first becomes the plain value of its kind. Its label then picks a function from a fixed
+table, which refines that value. So nothing in a file can cause an import or a call.
+"""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection, Hashable, Mapping
+from functools import partial
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from tensorpack._base.dtypes import Array
+from tensorpack._base.errors import TensorPackError, refusal
+from tensorpack._base.notes import Note, Topic
+from tensorpack._tpk.tree.decode import bad_tree
+from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes
+from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
+from tensorpack._values.context import Details, Refine, RestoreOptions, Restoring, expect
+
+# What is made from the tensors may take this much memory, and so many times the tensors' size.
+_FREE_BYTES = 256 << 20
+_MAX_EXPANSION = 4000
+_BYTES_FOR_A_NUMBER = 40  # in a Python list
+# Keys with one hash take quadratic time to insert, and a file can choose its integers so.
+_MOST_EQUAL_HASHES = 256
+
+_PATH_CLASSES: dict[str, type[PurePath]] = {
+    "Path": Path,
+    "PurePosixPath": PurePosixPath,
+    "PureWindowsPath": PureWindowsPath,
+}
+
+_UNKNOWN_LABELS = Topic(
+    "converted",
+    "Gave plain values for 1 type that only a later version of tensorpack knows",
+    "Gave plain values for {count} types that only a later version of tensorpack knows",
+)
+
+
+def to_values(
+    file: str, root: TreeNode, arrays: Mapping[str, Array], options: RestoreOptions
+) -> tuple[Any, list[Note]]:
+    """A tree's value, and notes on the parts that came back as another type.
+
+    `arrays` has each tensor that the tree names. Tied names must have the same array.
+    """
+    stored_bytes = sum({id(array): array.nbytes for array in arrays.values()}.values())
+    spare_bytes = _FREE_BYTES + _MAX_EXPANSION * stored_bytes
+    restoring = Restoring(file, options, objects.by_name(file, options.classes), spare_bytes)
+    builder = _Builder(arrays, restoring)
+    for node in all_nodes(root):
+        try:
+            builder.add(node)
+        except TensorPackError:
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            raise bad_tree(file, _misfit(node, error)) from error
+    return builder.values[root], restoring.log.notes()
+
+
+def _misfit(node: TreeNode, error: Exception) -> str:
+    """Why a node has no value. The error's text may quote the file, so it is made printable."""
+    what = str(node.label) or node.kind.name.lower()
+    reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+    if not reason.isprintable():
+        reason = repr(reason)
+    return f"a value of the type {what!r:.80} cannot be built: {reason:.200}"
+
+
+class _Builder:
+    """Builds each node's value from the values of its parts, which were added before it."""
+
+    def __init__(self, arrays: Mapping[str, Array], restoring: Restoring) -> None:
+        self.values: dict[TreeNode, Any] = {}
+        self._arrays = arrays
+        self._restoring = restoring
+        self._tied_values: dict[Hashable, Any] = {}
+
+    def add(self, node: TreeNode) -> None:
+        if node.kind is not Kind.TENSOR:
+            self.values[node] = self._refined(node, self._plain_value(node))
+            return
+        array = self._arrays[node.value]
+        self._restoring.tensor_name = node.value
+        tie = (id(array), node.label, node.details)
+        if tie not in self._tied_values:
+            self._tied_values[tie] = self._refined(node, array)
+        self.values[node] = self._tied_values[tie]
+
+    def _plain_value(self, node: TreeNode) -> Any:
+        if node.kind <= Kind.BYTES:
+            return node.value
+        children = [self.values[child] for child in node.children]
+        if node.kind is Kind.LIST:
+            return children
+        if node.kind is Kind.CELL:
+            return matlab.cell_array(node.value, children)
+        if node.kind is Kind.STRUCT:
+            return matlab.struct_array(node.value, node.field_names(), children[1:])
+        keys = children[: len(children) // 2]
+        _check_keys(keys, self._restoring)
+        mapping = dict(zip(keys, children[len(keys) :], strict=True))
+        if len(mapping) < len(keys):
+            raise ValueError("it has one key twice")
+        return mapping
+
+    def _refined(self, node: TreeNode, plain: Any) -> Any:
+        if not node.label:
+            return plain
+        if node.label not in _LABELS:
+            self._restoring.note_once(_UNKNOWN_LABELS, repr(node.label))
+            return plain
+        refine = _LABELS[node.label].get(node.kind)
+        if refine is None:
+            raise ValueError(f"it is stored as a {node.kind.name.lower()}")
+        details = {} if node.details is None else self.values[node.details]
+        if not isinstance(details, dict):
+            raise ValueError("its details are not a dict")
+        return refine(plain, details, self._restoring)
+
+
+def _check_keys(keys: Collection[Any], restoring: Restoring) -> None:
+    """Refuse the keys of a dict, or the items of a set, if Python cannot use them."""
+    try:
+        hashes = list(map(hash, keys))
+    except TypeError as error:
+        cause = f"a dict's key or a set's item would come back as an {error}"
+        advice = "If it is an object, list its class in classes."
+        raise refusal("cannot_represent", restoring.file, cause, advice) from None
+    if len(hashes) > _MOST_EQUAL_HASHES and max(Counter(hashes).values()) > _MOST_EQUAL_HASHES:
+        cause = f"a dict or a set has more than {_MOST_EQUAL_HASHES} keys with the same hash"
+        raise refusal("limit", restoring.file, cause, "Read the tensors with tensorpack.load.")
+
+
+def _container(
+    make: Callable[[Any], Any], items: Any, details: Details, restoring: Restoring
+) -> Any:
+    """A list, a tuple or a set, from a list or from a run."""
+    if isinstance(items, np.ndarray):
+        if items.ndim != 1 or items.dtype.name not in ("bool", "int64", "float64"):
+            raise ValueError("its tensor is not a vector of bool, int64 or float64")
+        restoring.spend(items.size * _BYTES_FOR_A_NUMBER)
+        items = items.tolist()
+    if make in (set, frozenset):
+        _check_keys(items, restoring)
+    return make(items)
+
+
+def _bytes(make: Callable[[Any], Any], data: Any, details: Details, restoring: Restoring) -> Any:
+    if isinstance(data, np.ndarray):
+        if data.ndim != 1 or data.dtype != np.uint8:
+            raise ValueError("its tensor is not a vector of uint8")
+        restoring.spend(data.size)
+    return make(memoryview(data))
+
+
+def _text(data: str | bytes, details: Details, restoring: Restoring) -> str:
+    return data if isinstance(data, str) else data.decode(errors="surrogatepass")
+
+
+def _path(data: str | bytes, details: Details, restoring: Restoring) -> PurePath:
+    class_name = expect(details.get("class", "Path"), str)
+    return _PATH_CLASSES[class_name](_text(data, details, restoring))
+
+
+def _dict_subclass(
+    make: Callable[[Any], Any], items: dict[Any, Any], details: Details, restoring: Restoring
+) -> Any:
+    mapping = make(items)
+    if "_metadata" in details:
+        mapping._metadata = details["_metadata"]
+    return mapping
+
+
+def _on(refine: Refine, *kinds: Kind) -> dict[Kind, Refine]:
+    return dict.fromkeys(kinds, refine)
+
+
+_SCALARS = (Kind.BOOL, Kind.INT, Kind.FLOAT, Kind.COMPLEX, Kind.TEXT, Kind.BYTES)
+
+# For each label, the kinds that it may be on, and the function that refines each.
+_LABELS: dict[str, dict[Kind, Refine]] = {
+    Label.LIST: _on(partial(_container, list), Kind.TENSOR),
+    Label.TUPLE: _on(partial(_container, tuple), Kind.LIST, Kind.TENSOR),
+    Label.SET: _on(partial(_container, set), Kind.LIST, Kind.TENSOR),
+    Label.FROZENSET: _on(partial(_container, frozenset), Kind.LIST, Kind.TENSOR),
+    Label.BYTES: _on(partial(_bytes, bytes), Kind.TENSOR),
+    Label.BYTEARRAY: _on(partial(_bytes, bytearray), Kind.BYTES, Kind.TENSOR),
+    Label.STR: _on(_text, Kind.BYTES),
+    Label.PATH: _on(_path, Kind.TEXT, Kind.BYTES),
+    Label.ORDERED_DICT: _on(partial(_dict_subclass, OrderedDict), Kind.DICT),
+    Label.COUNTER: _on(partial(_dict_subclass, Counter), Kind.DICT),
+    Label.OBJECT: _on(objects.restore_object, Kind.DICT),
+    Label.CHAR: _on(matlab.restore_char, Kind.TENSOR),
+    Label.SPARSE: _on(sparse.restore_sparse, Kind.DICT),
+    Label.NUMPY: {
+        **_on(numpy_types.restore_scalar, *_SCALARS),
+        **_on(numpy_types.restore_array, Kind.TENSOR, Kind.CELL),
+    },
+    Label.NUMPY_DTYPE: _on(numpy_types.restore_dtype, Kind.TEXT),
+    Label.NUMPY_MASKED: _on(numpy_types.restore_masked, Kind.DICT),
+    Label.NUMPY_STRUCTURED: _on(numpy_types.restore_structured, Kind.DICT),
+    Label.TORCH: _on(torch_types.restore_tensor, Kind.TENSOR),
+    Label.TORCH_DEVICE: _on(torch_types.restore_device, Kind.TEXT),
+    Label.TORCH_DTYPE: _on(torch_types.restore_dtype, Kind.TEXT),
+    Label.TORCH_SIZE: _on(torch_types.restore_size, Kind.LIST),
+    Label.MATLAB_COMPLEX: _on(partial(matlab.restore_labelled, Label.MATLAB_COMPLEX), Kind.DICT),
+    Label.MATLAB_MAP: _on(partial(matlab.restore_labelled, Label.MATLAB_MAP), Kind.DICT),
+    Label.MATLAB_STRING: _on(matlab.restore_strings, Kind.CELL),
+}

@@ -1,0 +1,124 @@
+"""Torch's dense tensors, dtypes, devices and sizes, to nodes and back.
+
+Saving never imports torch. Restoring imports it only for a value that is to be one of torch's.
+"""
+
+import sys
+from typing import Any
+
+from tensorpack._base.dtypes import Array
+from tensorpack._base.errors import refusal
+from tensorpack._tensor import torch_values
+from tensorpack._tensor.arrays import from_value
+from tensorpack._tensor.views import axis_order
+from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, list_node, scalar_node, tensor_node
+from tensorpack._values.context import Details, Restoring, shared_details, unsavable
+from tensorpack._values.numpy_types import in_axis_order
+
+
+def is_torch_value(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    if type(value) is type(torch.__version__):
+        return True
+    return isinstance(value, (torch.Tensor, torch.dtype, torch.device, torch.Size))
+
+
+def to_node(value: Any) -> TreeNode:
+    torch = sys.modules["torch"]
+    if isinstance(value, torch.dtype):
+        return TreeNode(Kind.TEXT, str(value).removeprefix("torch."), label=Label.TORCH_DTYPE)
+    if isinstance(value, torch.device):
+        return TreeNode(Kind.TEXT, str(value), label=Label.TORCH_DEVICE)
+    if isinstance(value, torch.Size):
+        return list_node(map(scalar_node, value), Label.TORCH_SIZE)
+    if isinstance(value, str):  # `torch.__version__`, which many checkpoints record
+        return scalar_node(str.__str__(value))
+    tensor = from_value(value)
+    details = shared_details(
+        **autograd_details(value), axis_order=axis_order(value.shape, value.stride(), 1)
+    )
+    return tensor_node(tensor, Label.TORCH, details)
+
+
+def autograd_details(tensor: Any) -> dict[str, Any]:
+    """What a dense or sparse tensor is besides its values. A subclass is refused."""
+    torch = sys.modules["torch"]
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        raise unsavable(tensor, "Convert it with as_subclass(torch.Tensor).")
+    return {"requires_grad": tensor.requires_grad, "parameter": type(tensor) is not torch.Tensor}
+
+
+def import_torch(file: str) -> Any:
+    try:
+        import torch
+    except ImportError as error:
+        advice = "Give numpy=True to get arrays, or install it with: pip install torch"
+        cause = "restoring torch's values needs PyTorch"
+        raise refusal("missing_extra", file, cause, advice) from error
+    return torch
+
+
+def check_device(file: str, device: Any) -> None:
+    """Refuse a device that torch does not know, or that this machine lacks."""
+    torch = import_torch(file)
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).partition("\n")[0].partition(". ")[0]
+        cause = f"the device {device!r} cannot be used ({reason})"
+        raise refusal("bad_argument", file, cause, "Leave device out to use the CPU.") from error
+
+
+def restore_tensor(array: Array, details: Details, restoring: Restoring) -> Any:
+    array = in_axis_order(array, details, restoring)
+    if restoring.options.numpy:
+        return array
+    return finished(as_torch(array, restoring), details, restoring)
+
+
+def as_torch(array: Array, restoring: Restoring) -> Any:
+    """A CPU tensor that shares an array's memory."""
+    import_torch(restoring.file)
+    advice = "Give numpy=True to get arrays."
+    return torch_values.from_array(restoring.file, restoring.tensor_name, array, advice)
+
+
+def finished(tensor: Any, details: Details, restoring: Restoring) -> Any:
+    """A CPU tensor on the caller's device, with what `autograd_details` said of it."""
+    if restoring.options.device is not None:
+        tensor = tensor.to(restoring.options.device)
+    can_have_grad = tensor.is_floating_point() or tensor.is_complex()
+    requires_grad = details.get("requires_grad") is True and can_have_grad
+    if details.get("parameter") is True:
+        return sys.modules["torch"].nn.Parameter(tensor, requires_grad)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def restore_dtype(name: str, details: Details, restoring: Restoring) -> Any:
+    if restoring.options.numpy:
+        return name
+    torch = import_torch(restoring.file)
+    dtype = vars(torch).get(name)  # `getattr` would import a submodule of that name
+    if not isinstance(dtype, torch.dtype):
+        cause = f"the tree holds the dtype {name!r:.80}, which this PyTorch lacks"
+        raise refusal("cannot_represent", restoring.file, cause, "Give numpy=True to get its name.")
+    return dtype
+
+
+def restore_device(name: str, details: Details, restoring: Restoring) -> Any:
+    if restoring.options.numpy:
+        return name
+    try:
+        return import_torch(restoring.file).device(name)
+    except RuntimeError as error:
+        cause = f"the tree holds the device {name!r:.80}, which this PyTorch does not know"
+        advice = "Give numpy=True to get its name."
+        raise refusal("cannot_represent", restoring.file, cause, advice) from error
+
+
+def restore_size(sizes: list[Any], details: Details, restoring: Restoring) -> Any:
+    if restoring.options.numpy:
+        return tuple(sizes)
+    return import_torch(restoring.file).Size(sizes)
