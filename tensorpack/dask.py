@@ -154,8 +154,9 @@ def _compute_into(
 
     file = output.name
     check_orders(file, order, byteorder)
-    values, notes = name_values(file, arrays)
-    warn_of(file, notes + extension_notes(file))
+    named = name_values(file, arrays)
+    values = named.values
+    warn_of(file, named.notes + extension_notes(file))
     tensors = {}
     for name, value in values.items():
         make_tensor = _declare if isinstance(value, da.Array) else as_tensor

@@ -83,3 +83,8 @@ def fingerprint(array):
     if dtype == "string":
         return {"dtype": dtype, "shape": list(shape), "values": values}
     return {"dtype": dtype, "shape": list(shape), "sha256": hashlib.sha256(values).hexdigest()}
+
+
+def nested_type(depth):
+    """A structured type around one float64. A pickle's may be nested 16 deep, and no deeper."""
+    return np.dtype([("a", nested_type(depth - 1))]) if depth else np.dtype("f8")

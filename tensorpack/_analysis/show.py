@@ -12,7 +12,7 @@ from tensorpack._analysis.plot import check_plot, write_plot
 from tensorpack._analysis.selection import parse_index, select
 from tensorpack._analysis.stats import TensorStats, tensor_stats
 from tensorpack._analysis.values import to_double
-from tensorpack._base.errors import TensorPackError, not_found, refusal
+from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.options import SourceOptions
@@ -69,7 +69,7 @@ def show(
         name, index = _name_and_index(source, name, index)
         if plot is not None:
             check_plot(plot)
-        whole = source.tensors[name]
+        whole = source.chosen([name])[name]
         selection = _selection(source, name, index) if index else whole
         summary = tensor_stats(name, selection)
         if plot is not None:
@@ -92,19 +92,17 @@ def show(
 
 
 def _name_and_index(source: Source, name: str, index: str) -> tuple[str, str]:
-    """The name of a tensor that the source has, and the index without its brackets."""
+    """A tensor's name, and the index without its brackets."""
     # A tensor's own name may end in brackets, so "w[0]" is split only if no tensor has that name.
     match = _NAME_WITH_INDEX.fullmatch(name)
-    if match and not index and name not in source.tensors:
+    if match and not index and name not in source.listed:
         name = match["name"]
         index = match["index"]
-    if name not in source.tensors:
-        raise not_found(source.name, name, source.tensors)
     return name, index.strip("[] ")
 
 
 def _selection(source: Source, name: str, index: str) -> Tensor:
-    tensor = source.tensors[name]
+    tensor = source.listed[name]
     try:
         return select(tensor, parse_index(index))
     except TensorPackError:

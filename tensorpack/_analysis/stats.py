@@ -72,12 +72,11 @@ def stats(
     return Stats(finite, summaries)
 
 
-def _matching_tensors(source: Source, patterns: Sequence[str]) -> dict[str, Tensor]:
+def _matching_tensors(source: Source, patterns: Sequence[str]) -> Mapping[str, Tensor]:
     """The tensors that the globs choose. A tensor with an alias can be chosen by either name."""
-    chosen = matching(source.name, source.tensors, patterns)
-    chosen |= {alias for alias, original in aliases(source.tensors).items() if original in chosen}
-    tensors = one_name_each(source.tensors)
-    return {name: tensor for name, tensor in tensors.items() if name in chosen}
+    chosen = matching(source.name, source.listed, patterns)
+    chosen |= {alias for alias, original in aliases(source.listed).items() if original in chosen}
+    return source.chosen([name for name in one_name_each(source.listed) if name in chosen])
 
 
 def _summarize_each(tensors: Mapping[str, Tensor]) -> tuple[TensorStats, ...]:

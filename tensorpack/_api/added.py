@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Attrs, AttrValue, Tensor
@@ -34,32 +35,37 @@ class Combined:
     tensors: Tensors
     metadata: dict[str, AttrValue]
     notes: list[Note]
+    undecodable: dict[str, TensorPackError]
 
 
 def combine(first: Source, later_sources: Sequence[Source]) -> Combined:
     """Lay each source over those before it. A tensor or a key replaces any of the same name."""
-    tensors: Tensors = first.tensors
+    tensors: Tensors = first.listed
     metadata = dict(first.metadata)
     notes = first.notes
+    undecodable = dict(first.undecodable)
     for source in later_sources:
         log = NoteLog()
         merged = merge(source.name, tensors, _with_own_ties(source), partial(_own_attrs, log))
         tensors = merged.tensors
         log.extend(_REPLACED, merged.replaced)
+        for name in merged.replaced:
+            undecodable.pop(name, None)
+        undecodable |= source.undecodable
         for key, value in source.metadata.items():
             if repr(metadata.get(key, value)) != repr(value):  # so 1 is not True, and NaN is NaN
                 log.add(_REPLACED_METADATA, key)
             metadata[key] = value
         for note in (*source.notes, *log.notes(), *merged.notes):
             notes.append(replace(note, message=f"{source.name}: {note.message}"))
-    return Combined(tensors, metadata, notes)
+    return Combined(tensors, metadata, notes, undecodable)
 
 
 def _with_own_ties(source: Source) -> Tensors:
     """A source's tensors, under tie keys that no other source can have."""
     return {
         name: tensor if tensor.tie is None else replace(tensor, tie=(source, tensor.tie))
-        for name, tensor in source.tensors.items()
+        for name, tensor in source.listed.items()
     }
 
 

@@ -5,16 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tensorpack._base.notes import Note
-from tensorpack._formats.opening import detect, open_file, read_source
+from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.options import SourceOptions
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import AttrValue, ByteOrder, Order, Shape, Tensor
+from tensorpack._tensor.core import AttrValue, ByteOrder, Order, Shape
 from tensorpack._tensor.transforms.names import aliases, one_name_each, ties
-from tensorpack._tpk.layout.header import RAW_ENCODING
-from tensorpack._tpk.reading.tpk_file import TensorInfo, TpkFile
-
-_HAS_TREE = Note("left_out", "These tensors are parts of a nested value, which --tree shows")
+from tensorpack._tpk.reading.tpk_file import TensorInfo
 
 
 @dataclass(frozen=True)
@@ -53,75 +50,40 @@ def info(path: Location, *, storage_options: StorageOptions = None) -> Listing:
     >>> first.name, first.dtype, first.shape
     ('conv1.weight', 'float32', (4, 3, 3, 2))
     """
-    options = SourceOptions(storage_options=storage_options)
-    with open_file(path, options) as file:
-        if detect(file) == "tpk":
-            return _list_tpk(TpkFile(file))
-        with read_source(file, options) as source:
-            return _list_source(source)
+    with open_source(path, SourceOptions(storage_options=storage_options)) as source:
+        summary = source.summary()
+        listed = _entries(source, summary.infos)
+        return Listing(
+            format=source.format,
+            size=source.bytes_in,
+            parameters=_parameter_count(listed),
+            metadata=summary.metadata,
+            tensors=listed,
+            notes=tuple(summary.notes),
+        )
 
 
-def _list_source(source: Source) -> Listing:
-    raw_lengths = {name: tensor.nbytes for name, tensor in source.tensors.items()}
-    listed = _entries(source.tensors, source.tensors, raw_lengths)
-    return Listing(
-        format=source.format,
-        size=source.bytes_in,
-        parameters=_parameter_count(listed),
-        metadata=source.metadata,
-        tensors=listed,
-        notes=tuple(source.notes),
-    )
-
-
-def _list_tpk(tpk: TpkFile) -> Listing:
-    """List from the index, which also describes the tensors that this version cannot decode."""
-    infos = {}
-    raw_lengths = {}
-    stored_bytes = {}  # aliases and ties follow from the stored bytes, whatever their type
-    for name, entry in tpk.named_entries():
-        infos[name] = tpk.info(entry)
-        raw_lengths[name] = tpk.decoded_length(entry)
-        stored_bytes[name] = tpk.stored_bytes(entry, infos[name].attrs)
-    listed = _entries(stored_bytes, infos, raw_lengths)
-    return Listing(
-        format="tpk",
-        size=tpk.index.header.file_size,
-        parameters=_parameter_count(listed),
-        metadata=tpk.index.attributes(None),
-        tensors=listed,
-        notes=() if tpk.index.tree_entry() is None else (_HAS_TREE,),
-    )
-
-
-def _entries(
-    tensors: Mapping[str, Tensor],
-    descriptions: Mapping[str, Tensor | TensorInfo],
-    raw_lengths: Mapping[str, int | None],
-) -> tuple[Listed, ...]:
-    """An entry for each tensor, where an alias takes the place of its original.
-
-    `tensors` decides which names are aliases and ties, and the other two give everything else.
-    """
-    originals = aliases(tensors)
-    shown = one_name_each(tensors)
+def _entries(source: Source, infos: Mapping[str, TensorInfo]) -> tuple[Listed, ...]:
+    """An entry for each tensor, where an alias takes the place of its original."""
+    originals = aliases(source.listed)
+    shown = one_name_each(source.listed)
     earlier_names = ties(shown)
+
     entries = []
-    for name in shown:
-        description = descriptions[name]
-        dtype = description.dtype
+    for name, tensor in shown.items():
+        stored = infos[name]
         entry = Listed(
             name=name,
-            dtype=dtype if isinstance(dtype, str) else dtype.name,
-            shape=description.shape,
-            nbytes=description.nbytes,
-            byteorder=description.byteorder,
-            order=description.order,
-            attrs=dict(description.attrs),
+            dtype=stored.dtype,
+            shape=stored.shape,
+            nbytes=stored.nbytes,
+            byteorder=stored.byteorder,
+            order=stored.order,
+            attrs=stored.attrs,
             source_name=originals.get(name),
-            tied_to=earlier_names.get(name) if description.nbytes else None,
-            encoding=description.encoding if isinstance(description, TensorInfo) else RAW_ENCODING,
-            raw_nbytes=raw_lengths[name],
+            tied_to=earlier_names.get(name) if stored.nbytes else None,
+            encoding=stored.encoding,
+            raw_nbytes=None if name in source.undecodable else tensor.nbytes,
         )
         entries.append(entry)
     return tuple(entries)

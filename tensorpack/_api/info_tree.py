@@ -1,6 +1,5 @@
 """`info --tree`: a file's nested structure in words, without reading its tensors."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensorpack._base.notes import Note, shape_text
@@ -8,7 +7,6 @@ from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location
 from tensorpack._source.options import SourceOptions
 from tensorpack._tensor.transforms.names import Tensors
-from tensorpack._tpk.tree.naming import key_text
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, record_node, tensor_node
 
 _WIDEST_DECIMAL = 256  # bits; Python refuses to write out an integer of thousands of digits
@@ -60,7 +58,7 @@ class _Describer:
         self._first_paths[node] = path
         parts = tuple(
             self.part(child, step, f"{path}.{step}" if path else step)
-            for step, child in _steps(node)
+            for step, child in _shown_entries(node)
         )
         return TreeEntry(key, kind, _container_text(node), None, parts)
 
@@ -73,20 +71,14 @@ class _Describer:
         return f"{label} {dtype} {shape_text(tensor.shape)}".lstrip()
 
 
-def _steps(node: TreeNode) -> Iterator[tuple[str, TreeNode]]:
-    """A container's values, each with what leads to it."""
+def _shown_entries(node: TreeNode) -> list[tuple[str, TreeNode]]:
+    """A container's values with their steps. A key that is a short tuple is shown as written."""
+    entries = list(node.entries())
     if node.kind is Kind.DICT:
         for position, (key, value) in enumerate(node.items()):
-            is_literal = key.kind is not Kind.TEXT and _is_short_list(key)
-            yield _literal(key) if is_literal else key_text(key, position), value
-    elif node.kind is Kind.STRUCT:
-        fields = node.field_names()
-        for position, value in enumerate(node.children[1:]):
-            element, field = divmod(position, len(fields))
-            yield f"{element}.{fields[field]}", value
-    else:
-        for position, value in enumerate(node.children):
-            yield str(position), value
+            if _is_short_list(key):
+                entries[position] = (_literal(key), value)
+    return entries
 
 
 def _container_text(node: TreeNode) -> str:

@@ -21,7 +21,8 @@ from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._io.output import Output
 from tensorpack._source.options import RawLayout, SourceOptions
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import ByteOrder, Order, Tensor, arranged
+from tensorpack._tensor.core import ByteOrder, Order, Tensor
+from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.cast import float_type
 from tensorpack._tensor.transforms.names import aliases, one_name_each
 from tensorpack._tpk.layout.header import ALIGNMENT
@@ -119,7 +120,7 @@ def pack(
         inputs = [file for opened in (first, *later) for file in opened.inputs]
         check_target(target, inputs, resembles_tpk, force)
         content = combine(first, later)
-        pipeline = Pipeline(first.name, content.tensors, transforms)
+        pipeline = Pipeline(first.name, content.tensors, transforms, content.undecodable)
         non_finite: dict[str, None] = {}  # an ordered set, which fills as the values are read
         tensors = {}
         for name, tensor in pipeline.tensors.items():

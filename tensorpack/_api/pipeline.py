@@ -74,13 +74,20 @@ def as_tuple(given: str | Sequence[str]) -> tuple[str, ...]:
 class Pipeline:
     """A source's tensors after the transforms. They are still lazy."""
 
-    def __init__(self, file: str, tensors: Tensors, transforms: Transforms) -> None:
+    def __init__(
+        self,
+        file: str,
+        tensors: Tensors,
+        transforms: Transforms,
+        undecodable: Mapping[str, TensorPackError] | None = None,
+    ) -> None:
+        """`undecodable` is as in `Source`. Such a tensor is refused unless it is left out."""
         self.tensors = tensors
         self._file = file
         self._dtype = transforms.dtype
         self._notes: list[Note] = []
         self._cast_log = CastLog()
-        self._refusals: dict[str, TensorPackError] = {}
+        self._refusals = dict(undecodable or {})
         self._scales: set[str] = set()
         self._new_names: dict[str, str] | None = None
 
@@ -97,7 +104,7 @@ class Pipeline:
             self._select(transforms.include, transforms.exclude)
         if transforms.no_constants:
             self._drop_constants()
-        self._refuse_what_is_still_quantized()
+        self._refuse_what_is_chosen_and_unusable()
         if transforms.ungroup:
             self._ungroup()
         if transforms.strip_prefix or transforms.rename:
@@ -127,13 +134,13 @@ class Pipeline:
     def _dequantize(self) -> None:
         result = dequantize(self._file, self.tensors)
         self.tensors = result.tensors
-        self._refusals = result.refusals
+        self._refusals = result.refusals | self._refusals
         self._notes += self._summarize(_DEQUANTIZED, result.changed)
         if not result.changed and not result.refusals:
             self._notes.append(Note("dequantized", "No tensor is marked as quantized"))
 
-    def _refuse_what_is_still_quantized(self) -> None:
-        """A tensor that could not be dequantized matters only if it was chosen."""
+    def _refuse_what_is_chosen_and_unusable(self) -> None:
+        """A tensor that cannot be decoded or dequantized matters only if it was chosen."""
         for name, error in self._refusals.items():
             if name in self.tensors:
                 raise error

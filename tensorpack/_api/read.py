@@ -134,7 +134,7 @@ class Reader(Mapping[str, Array]):
     @cached_property
     def _scale_names(self) -> set[str]:
         """Some quantization scales are known only by the tensors beside them."""
-        return scale_names(self._tpk.contents().tensors)
+        return scale_names(self._tpk.contents().listed)
 
 
 def read(
@@ -167,7 +167,7 @@ def read(
 def contents_of(reader: Reader) -> Contents:
     """For `write`: a reader's lazy tensors, cast as the reader casts them, and its metadata."""
     contents = reader._tpk.contents()
-    return replace(contents, tensors=cast_all(contents.tensors, reader._dtype, reader._tpk.name))
+    return replace(contents, listed=cast_all(contents.tensors, reader._dtype, reader._tpk.name))
 
 
 def _reopen(bookmark: Bookmark, mmap: bool, dtype: DType | None) -> Reader:

@@ -6,16 +6,14 @@ from typing import Any
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, NoteLog, Topic, summarize, warn_of
-from tensorpack._formats.opening import detect, open_file, read_source
+from tensorpack._formats.opening import open_source
 from tensorpack._io.background import wait_for_writes
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.options import SourceOptions
 from tensorpack._source.source import NAME_CHANGES, Source
-from tensorpack._tensor.read_all import read_all
-from tensorpack._tpk.reading.tpk_file import TpkFile
-from tensorpack._tpk.tree.decode import stored_tree
 from tensorpack._tpk.tree.edit import outside_tree
-from tensorpack._tpk.tree.nodes import Label, record_node, tensor_names, tensor_node
+from tensorpack._tpk.tree.labels import torch_tensor
+from tensorpack._tpk.tree.nodes import TreeNode, record_node, tensor_names, tensor_node
 from tensorpack._values import objects
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values
@@ -51,15 +49,14 @@ def restore(
     {'args': Namespace(lr=0.1), 3: [None, {'a'}]}
     """
     wait_for_writes(path)
-    source_options = SourceOptions(storage_options=storage_options, tree=True)
-    with open_file(path, source_options) as file:
-        options = _checked_options(file.name, device, numpy, classes)
-        if detect(file) == "tpk":
-            value, notes = _restore_tpk(TpkFile(file), options)
+    with open_source(path, SourceOptions(storage_options=storage_options, tree=True)) as source:
+        options = _checked_options(source.name, device, numpy, classes)
+        if source.tree is None:
+            value, notes = _flat(source.name, source.arrays(None), options)
+            notes = source.losses_among(None) + notes
         else:
-            with read_source(file, source_options) as source:
-                value, notes = _restore_source(source, options)
-    warn_of(file.name, notes)
+            value, notes = _nested(source, source.tree, options)
+    warn_of(source.name, notes)
     return value
 
 
@@ -75,38 +72,24 @@ def _checked_options(
     return RestoreOptions(device, numpy, tuple(objects.by_name(file, classes).values()))
 
 
-def _restore_tpk(tpk: TpkFile, options: RestoreOptions) -> tuple[Any, list[Note]]:
-    root = stored_tree(tpk.index)
-    if root is None:
-        return _flat(tpk.name, tpk.load(), options)
-    arrays = tpk.load(tensor_names(root))
-    value, notes = to_values(tpk.name, root, arrays, options)
-    others = [name for name in tpk.index.names.as_list() if name not in arrays]
-    return value, notes + summarize(_OUTSIDE_THE_TREE, others)
-
-
-def _restore_source(source: Source, options: RestoreOptions) -> tuple[Any, list[Note]]:
-    """The value of a file of another format, and notes on all that differs from what was saved."""
-    root = source.tree
-    if root is None:
-        arrays = read_all(source.tensors, source.file.workers)
-        value, notes = _flat(source.name, arrays, options)
-        return value, source.losses + notes
-    placed = {name: source.tensors[name] for name in tensor_names(root)}
-    arrays = read_all(placed, source.file.workers)
+def _nested(source: Source, root: TreeNode, options: RestoreOptions) -> tuple[Any, list[Note]]:
+    """A tree's value, and notes on all that differs from what was saved."""
+    arrays = source.arrays(tensor_names(root))
     try:
         value, notes = to_values(source.name, root, arrays, options)
     except TensorPackError as error:
-        if error.code != "bad_tree":
+        if error.code != "bad_tree" or source.format == "tpk":
             raise
-        raise source.error(error.cause) from error
+        raise source.error(error.cause) from error  # The tree is only our reading of the file.
+
     changes = NoteLog()
     for topic, name in source.log.entries():
         # Scratch is left out by design, as in `load`, and the value shows no tensor's name.
         if topic.kind != "scratch" and topic not in NAME_CHANGES:
             changes.add(topic, name)
-    others = summarize(_OUTSIDE_THE_TREE, outside_tree(root, source.tensors))
-    return value, changes.notes() + notes + others
+    if len(arrays) < len(source.names()):
+        notes += summarize(_OUTSIDE_THE_TREE, outside_tree(root, source.listed))
+    return value, changes.notes() + notes
 
 
 def _flat(file: str, arrays: dict[str, Array], options: RestoreOptions) -> tuple[Any, list[Note]]:
@@ -114,7 +97,7 @@ def _flat(file: str, arrays: dict[str, Array], options: RestoreOptions) -> tuple
     if options.device is None:
         return arrays, []
     nodes = {
-        name: tensor_node(name, "" if array.dtype == object else Label.TORCH)
+        name: tensor_node(name) if array.dtype == object else torch_tensor(tensor_node(name))
         for name, array in arrays.items()
     }
     return to_values(file, record_node(nodes), arrays, options)

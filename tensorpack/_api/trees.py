@@ -6,7 +6,7 @@ from typing import Any
 from tensorpack._api.pipeline import Pipeline, Transforms
 from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats.opening import module_of
+from tensorpack._formats.table import abilities_of
 from tensorpack._source.source import Source
 from tensorpack._tensor.read_all import read_all
 from tensorpack._tensor.transforms.names import Tensors
@@ -14,8 +14,6 @@ from tensorpack._tpk.tree.edit import TreeConflict, outside_tree, with_changed_t
 from tensorpack._tpk.tree.nodes import TreeNode, tensor_names
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values
-
-_NESTED_TARGETS = ("pytorch", "mat")  # each of these formats has `write_tree`
 
 _NO_TREE = Note("converted", "The source has only names, so there is no tree to keep")
 _OUTSIDE_THE_TREE = Topic(
@@ -39,7 +37,7 @@ def refuse_with_tree(file: str, options: dict[str, Any], advice: str) -> None:
 
 def check_nested_target(path: str, format: str, transforms: Transforms) -> None:
     """Refuse what `unpack --tree` cannot do."""
-    if format not in _NESTED_TARGETS:
+    if abilities_of(format).write_tree is None:
         cause = "only a .pt or a .mat can hold a tree"
         raise refusal("bad_argument", path, cause, "Choose one of those, or leave out --tree.")
     renames = {"--rename": transforms.rename, "--strip-prefix": transforms.strip_prefix}
@@ -63,7 +61,7 @@ def transformed_tree(source: Source, pipeline: Pipeline) -> TreeNode | None:
         return None
     try:
         return with_changed_tensors(
-            source.tree, source.tensors, pipeline.tensors, pipeline.new_names()
+            source.tree, source.listed, pipeline.tensors, pipeline.new_names()
         )
     except TreeConflict as error:
         advice = "Change the options that choose or cast it, or leave out --tree."
@@ -74,9 +72,11 @@ def write_nested(
     path: str, format: str, source: Source, root: TreeNode, tensors: Tensors
 ) -> list[Note]:
     """Write a tree in a format that `check_nested_target` has passed."""
+    write_tree = abilities_of(format).write_tree
+    assert write_tree is not None
     value_of = partial(_numpy_value, source, tensors)
     return [
-        *module_of(format).write_tree(path, root, tensors, value_of),
+        *write_tree(path, root, tensors, value_of),
         *summarize(_OUTSIDE_THE_TREE, outside_tree(root, tensors)),
         *summarize(_METADATA, source.metadata),
     ]

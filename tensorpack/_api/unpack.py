@@ -19,8 +19,8 @@ from tensorpack._api.trees import (
 from tensorpack._api.unpack_network import Export, export_edited, export_network, is_network
 from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats.opening import module_of, open_source
-from tensorpack._formats.table import FORMATS, Format
+from tensorpack._formats.opening import open_source
+from tensorpack._formats.table import FORMATS, Format, abilities_of
 from tensorpack._io.locate import Location, PathLike, StorageOptions, open_input
 from tensorpack._source.options import SourceOptions
 from tensorpack._tensor.transforms.cast import float_type
@@ -113,7 +113,7 @@ def unpack(
         raise refusal("bad_argument", path, cause, "Leave them out, or end the target in .onnx.")
 
     with open_source(source, options) as opened:
-        pipeline = Pipeline(opened.name, opened.tensors, transforms)
+        pipeline = Pipeline(opened.name, opened.listed, transforms, opened.undecodable)
         tensors = pipeline.tensors
         root = transformed_tree(opened, pipeline)
         check_replaceable = partial(
@@ -122,21 +122,26 @@ def unpack(
         check_replaceable(path)
         size = None
         if into is not None:
+            from tensorpack._formats.onnx.into import write_into
+
             with open_input(into) as model:
                 check_replaceable(path, inputs=[model])
-            notes = module_of("onnx").write_into(path, os.fsdecode(into), tensors)
+            notes = write_into(path, os.fsdecode(into), tensors)
         elif root is not None:
             notes = write_nested(path, target_format, opened, root, tensors)
             # A tree marks its runs of numbers as constants, which is no loss to the user.
             notes += _without_attributes(without_constants(tensors))
         elif shard_bytes is not None:
-            write_sharded = module_of("safetensors").write_sharded
+            from tensorpack._formats.safetensors.sharded_target import write_sharded
+
             notes, size = write_sharded(
                 path, tensors, opened.metadata, shard_bytes, check_replaceable
             )
             notes += _without_attributes(tensors)
         else:
-            notes = module_of(target_format).write(path, tensors, opened.metadata)
+            write = abilities_of(target_format).write
+            assert write is not None
+            notes = write(path, tensors, opened.metadata)
             notes += _without_attributes(tensors)
         all_notes = (*opened.notes, *no_tree_notes(opened), *pipeline.notes(), *notes)
         size = size or _size_on_disk(Path(path))
@@ -148,8 +153,10 @@ def _shard_bytes(path: str, format: str, shard_size: int | str) -> int:
     if format != "safetensors":
         cause = "--shard-size applies only to safetensors"
         raise refusal("bad_argument", path, cause, "End the target in .safetensors.")
-    size: int = module_of(format).parse_size(path, shard_size)
-    return size
+
+    from tensorpack._formats.safetensors.sharded_target import parse_size
+
+    return parse_size(path, shard_size)
 
 
 def _without_attributes(tensors: Tensors) -> list[Note]:

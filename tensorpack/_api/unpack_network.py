@@ -64,7 +64,7 @@ def export_edited(
     with open_source(source, options) as given, open_source(into, options) as network:
         # The cast is for the whole model, so it comes after the edits.
         transforms = replace(export.transforms, dtype=None, saturate=False)
-        chosen = Pipeline(given.name, given.tensors, transforms)
+        chosen = Pipeline(given.name, given.listed, transforms, given.undecodable)
         report = _write(network, [*given.inputs, *network.inputs], export, chosen.tensors)
         notes = (*given.notes, *chosen.notes(), *report.notes)
         return replace(report, format=given.format, bytes_in=given.bytes_in, notes=notes)

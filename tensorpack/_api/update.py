@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._api.memory import name_values
+from tensorpack._api.memory import NamedValues, name_values
 from tensorpack._api.read import Reader, contents_of
-from tensorpack._api.update_tree import with_true_tree
 from tensorpack._api.write import AttrsByName, as_tensor
 from tensorpack._base.errors import not_found, refusal, system_calls
 from tensorpack._base.notes import Note, NoteLog, Topic, warn_of
@@ -20,17 +19,23 @@ from tensorpack._io.local import LocalInput
 from tensorpack._io.locate import PathLike, is_url
 from tensorpack._io.output import Output
 from tensorpack._io.rewrite import turn_to_rewrite
-from tensorpack._tensor.core import Attrs, Tensor, arranged
+from tensorpack._tensor.core import Attrs, Tensor
+from tensorpack._tensor.orders import arranged
+from tensorpack._tensor.torch_values import is_torch_tensor
 from tensorpack._tensor.transforms.merge import merge
 from tensorpack._tensor.transforms.names import QUANTIZER, Tensors, aliases, keep
-from tensorpack._tpk.layout.attributes import RESERVED_PREFIX
+from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, TREE_KEY
 from tensorpack._tpk.layout.frames import FRAME_TABLE_KEY
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, RECORD_DTYPE
 from tensorpack._tpk.layout.index import Index
-from tensorpack._tpk.layout.plan import AsStored, attribute_run, plan_file
+from tensorpack._tpk.layout.plan import StoredForms, attribute_run, plan_file
 from tensorpack._tpk.layout.rules import read_index
+from tensorpack._tpk.tree.decode import stored_tree
+from tensorpack._tpk.tree.edit import TreeConflict, with_changed_tensors
+from tensorpack._tpk.tree.encode import with_tree
+from tensorpack._tpk.tree.grow import NewTensor, with_new_tensors
 from tensorpack._tpk.writing.assemble import Assembler, compress_all, read_back
-from tensorpack._tpk.writing.carry import carried_tensors, copy_carried
+from tensorpack._tpk.writing.carry import carried_forms, carried_tensors, copy_carried
 
 _QUANTIZATION_PREFIX = "quant_"
 _WIDEST_QUANTIZED_FLOAT = 8  # bits
@@ -73,18 +78,19 @@ def update(
         index = read_index(old)
         old_tensors = carried_tensors(index)
         kept = _without(file, old_tensors, removed)
-        given, notes = _given_tensors(file, tensors, kept)
+        named, given = _given_tensors(file, tensors, kept)
         log = NoteLog()
         merged = merge(file, kept, given, partial(_attrs_after_replacement, log))
         new_tensors = _with_attrs_changed(file, merged.tensors, attrs)
         _check_scales_remain(file, old_tensors, new_tensors)
         new_metadata = _changed(file, None, index.stored_attributes(None), metadata)
-        new_metadata = with_true_tree(index, new_metadata, old_tensors, new_tensors, tensors)
+        carried = carried_forms(index, kept.keys() - merged.replaced)
+        if len(carried) < max(len(old_tensors), len(new_tensors)):
+            new_metadata = _with_true_tree(index, new_metadata, old_tensors, new_tensors, named)
 
         # A caller who turns warnings into errors keeps the old file.
-        warn_of(file, [*notes, *merged.notes, *log.notes(), *_lost_record_fields(index)])
-        with _compressed_like(index, new_tensors) as as_stored:
-            _write_new_version(old, index, as_stored, new_metadata)
+        warn_of(file, [*named.notes, *merged.notes, *log.notes(), *_lost_record_fields(index)])
+        _write_new_version(old, index, new_tensors, carried, new_metadata)
 
 
 def _local_path(path: object) -> str:
@@ -115,18 +121,19 @@ def _without(file: str, tensors: Tensors, names: list[str]) -> Tensors:
     return keep(tensors, (name for name in tensors if name not in gone))
 
 
-def _given_tensors(file: str, given: Any, old: Tensors) -> tuple[dict[str, Tensor], list[Note]]:
-    """The caller's tensors, each in the orders of the tensor that it replaces."""
+def _given_tensors(file: str, given: Any, old: Tensors) -> tuple[NamedValues, dict[str, Tensor]]:
+    """The caller's values, and their tensors, each in the orders of the tensor that it replaces."""
     if given is None:
-        return {}, []
+        return NamedValues({}), {}
     if isinstance(given, Reader):
         contents = contents_of(given)
         tensors = contents.tensors
-        notes = contents.notes
+        named = NamedValues({}, contents.notes)
     else:
-        values, notes = name_values(file, given)
+        named = name_values(file, given)
         tensors = {
-            name: as_tensor(file, name, value, "C", "little") for name, value in values.items()
+            name: as_tensor(file, name, value, "C", "little")
+            for name, value in named.values.items()
         }
     # Tied tensors are stored once, so all of them take the orders of one.
     models = {tensor.tie: old[name] for name, tensor in tensors.items() if name in old}
@@ -134,7 +141,7 @@ def _given_tensors(file: str, given: Any, old: Tensors) -> tuple[dict[str, Tenso
         model = old.get(name) if tensor.tie is None else models.get(tensor.tie)
         if model is not None:
             tensors[name] = arranged(tensor, model.order, model.byteorder)
-    return tensors, notes
+    return named, tensors
 
 
 def _attrs_after_replacement(log: NoteLog, name: str, old: Tensor, new: Tensor) -> Attrs:
@@ -191,6 +198,31 @@ def _check_scales_remain(file: str, old: Tensors, new: Tensors) -> None:
                 raise refusal("bad_argument", file, cause, advice)
 
 
+def _with_true_tree(
+    index: Index, metadata: dict[str, Any], old: Tensors, new: Tensors, given: NamedValues
+) -> dict[str, Any]:
+    """The metadata, with any tree in it made true of the new tensors."""
+    if TREE_KEY not in metadata:
+        return metadata
+    root = stored_tree(index)
+    if root is None:
+        cause = "the file has a tree that only a later version of tensorpack can keep true"
+        raise refusal("unsupported", index.file, cause, "Upgrade tensorpack.")
+
+    added = [
+        NewTensor(given.paths.get(name, [name]), is_torch_tensor(given.values.get(name)))
+        for name in new
+        if name not in old
+    ]
+    try:
+        root = with_changed_tensors(root, old, new, {name: name for name in old if name in new})
+        root = with_new_tensors(root, added)
+    except TreeConflict as error:
+        advice = "Restore the value, change it, and save it again."
+        raise refusal("bad_argument", index.file, f"in the tree, {error}", advice) from None
+    return metadata if old.keys() == new.keys() else with_tree(index.file, metadata, root)
+
+
 def _lost_record_fields(index: Index) -> list[Note]:
     """A note if a later writer put anything in the records that this version does not write."""
     header = index.header
@@ -199,34 +231,43 @@ def _lost_record_fields(index: Index) -> list[Note]:
 
 
 @contextmanager
-def _compressed_like(index: Index, tensors: Tensors) -> Iterator[Tensors]:
-    """The tensors, of which the new ones are compressed if the old file had any that were."""
-    new = {name: tensor for name, tensor in tensors.items() if not isinstance(tensor, AsStored)}
+def _compressed_like(index: Index, new: Tensors) -> Iterator[tuple[StoredForms, Tensors]]:
+    """The forms and the bytes of the new tensors that shrink, if the old file was compressed."""
     if not new or COMPRESSED_ENCODING not in index.records["encoding"]:
-        yield tensors
+        yield {}, {}
         return
     raw_plan = plan_file(index.file, new, {}, index.header.alignment, index.header.block_size)
     with Output(index.file) as temporary:
-        compressed, offsets = compress_all(temporary, raw_plan, new, None)
-        with read_back(temporary, compressed, offsets) as placed:
-            yield {**tensors, **placed}
+        forms = compress_all(temporary, raw_plan, new, None)
+        with read_back(temporary, forms) as stored_bytes:
+            yield forms, stored_bytes
 
 
 def _write_new_version(
-    old: LocalInput, index: Index, tensors: Tensors, metadata: Mapping[str, Any]
+    old: LocalInput,
+    index: Index,
+    tensors: Tensors,
+    carried: StoredForms,
+    metadata: Mapping[str, Any],
 ) -> None:
     header = index.header
-    plan = plan_file(old.name, tensors, metadata, header.alignment, header.block_size)
-    with Output(old.name) as output:
-        with system_calls(old.name, "write"):
-            output.reserve(plan.header.file_size)
-        checksums = copy_carried(old, index, output, plan, tensors)
-        with system_calls(old.name, "write"):
-            output.file.seek(0)  # where an assembler takes the file to be
-        assembler = Assembler(output, header.block_size, untouched_from=plan.header.file_size)
-        for name, offset in plan.offsets.items():
-            if name not in checksums:
-                checksums[name] = assembler.write_tensor(tensors[name], offset)
-        if old.replaced():  # by a program that did not wait for its turn
-            raise old.changed_error()
-        assembler.finish(plan, tensors, checksums)
+    new = {name: tensor for name, tensor in tensors.items() if name not in carried}
+    with _compressed_like(index, new) as (compressed, compressed_bytes):
+        forms = {**carried, **compressed}
+        plan = plan_file(old.name, tensors, metadata, header.alignment, header.block_size, forms)
+        to_write = {**new, **compressed_bytes}
+
+        with Output(old.name) as output:
+            with system_calls(old.name, "write"):
+                output.reserve(plan.header.file_size)
+            checksums = copy_carried(old, index, output, plan, carried)
+            with system_calls(old.name, "write"):
+                output.file.seek(0)  # where an assembler takes the file to be
+
+            assembler = Assembler(output, header.block_size, untouched_from=plan.header.file_size)
+            for name, offset in plan.offsets.items():
+                if name not in carried:
+                    checksums[name] = assembler.write_tensor(to_write[name], offset)
+            if old.replaced():  # by a program that did not wait for its turn
+                raise old.changed_error()
+            assembler.finish(plan, {}, checksums)

@@ -6,7 +6,6 @@ from tensorpack._formats.model_path import (
     is_checkpoint_listing,
     refuse_unfinished_checkpoint,
 )
-from tensorpack._formats.opening import module_of
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, open_input
@@ -26,8 +25,11 @@ def verify(path: Location, *, storage_options: StorageOptions = None) -> None:
         if not is_checkpoint_listing(file):
             TpkFile(file).verify()
             return
+
+        from tensorpack._formats import dcp
+
         with Source(file, SourceOptions(storage_options=storage_options)) as source:
-            module_of("dcp").verify(source)
+            dcp.verify(source)
 
 
 def _open(path: Location, storage_options: StorageOptions) -> Input:

@@ -12,7 +12,8 @@ from tensorpack._formats.table import extension_notes
 from tensorpack._io.locate import Location
 from tensorpack._io.output import Output
 from tensorpack._tensor.arrays import from_value
-from tensorpack._tensor.core import ByteOrder, Order, Tensor, arranged
+from tensorpack._tensor.core import ByteOrder, Order, Tensor
+from tensorpack._tensor.orders import arranged
 from tensorpack._tpk.layout.attributes import TREE_KEY
 from tensorpack._tpk.layout.header import ALIGNMENT
 from tensorpack._tpk.layout.plan import attribute_run
@@ -63,10 +64,11 @@ def write(
                 contents = replace(contents, tree=None)
             notes = contents.notes
         else:
-            values, notes = name_values(file, tensors)
+            named = name_values(file, tensors)
+            notes = named.notes
             lazy_tensors = {
                 name: as_tensor(file, name, value, order, byteorder)
-                for name, value in values.items()
+                for name, value in named.values.items()
             }
         warn_of(file, notes + extension_notes(file))
         attach(file, lazy_tensors, attrs)

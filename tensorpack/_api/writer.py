@@ -5,7 +5,7 @@ import operator
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from tensorpack._api.write import AttrsByName, as_tensor, attach
 from tensorpack._base.dtypes import STRING, lookup
@@ -16,16 +16,16 @@ from tensorpack._io.locate import Location
 from tensorpack._io.output import Output
 from tensorpack._tensor.core import ByteOrder, Order, Tensor, unread
 from tensorpack._tpk.layout.header import ALIGNMENT
-from tensorpack._tpk.layout.plan import Plan, attribute_run, check_name, check_shape, plan_file
+from tensorpack._tpk.layout.plan import (
+    Plan,
+    StoredForm,
+    attribute_run,
+    check_name,
+    check_shape,
+    plan_file,
+)
 from tensorpack._tpk.writing.assemble import Assembler, check_orders, copy_into_place
-from tensorpack._tpk.writing.compress import Compressor, with_attrs
-
-
-class _Written(NamedTuple):
-    """Where a tensor's bytes are in the temporary file, and the checksums of their blocks."""
-
-    offset: int
-    checksums: list[int]
+from tensorpack._tpk.writing.compress import Compressor
 
 
 class Writer:
@@ -66,7 +66,9 @@ class Writer:
         self._is_open = True
         # The tensors so far, without their values. Each tie is the name that came with the values.
         self._added: dict[str, Tensor] = {}
-        self._written: dict[str, _Written] = {}  # for each added tensor that has any bytes
+        # For each added tensor that has any bytes: where they are, and if raw, their checksums.
+        self._forms: dict[str, StoredForm] = {}
+        self._checksums: dict[str, list[int]] = {}
 
         self._output = Output(path)
         self._file_name = self._output.name
@@ -146,14 +148,13 @@ class Writer:
         self._check_fits_layout(name, tensor)
         if tensor.nbytes:
             offset = self._declared_offsets.get(name, self._end)
-            compressed = self._compressor.compress(tensor, offset) if self._compressor else None
-            if compressed is None:
-                self._written[name] = _Written(offset, self._assembler.write_tensor(tensor, offset))
-            else:
-                tensor = compressed
-                self._written[name] = _Written(offset, [])  # the copy on closing takes checksums
-            self._end = max(self._end, offset + tensor.nbytes)
-        self._added[name] = with_attrs(replace(tensor, read_into=unread, tie=name), attrs)
+            form = self._compressor.compress(tensor, offset) if self._compressor else None
+            if form is None:
+                form = StoredForm(offset, tensor.nbytes)
+                self._checksums[name] = self._assembler.write_tensor(tensor, offset)
+            self._forms[name] = form
+            self._end = max(self._end, offset + form.length)
+        self._added[name] = replace(tensor, read_into=unread, attrs=attrs, tie=name)
 
     def _add_second_name(self, name: str, earlier_name: str, attrs: dict[str, Any]) -> None:
         if earlier_name not in self._added:
@@ -161,8 +162,8 @@ class Writer:
         tensor = self._added[earlier_name]
         self._check_fits_layout(name, tensor)
         if tensor.nbytes:
-            self._written[name] = self._written[earlier_name]
-        self._added[name] = with_attrs(tensor, attrs)
+            self._forms[name] = self._forms[earlier_name]
+        self._added[name] = replace(tensor, attrs=attrs)
 
     def _check_fits_layout(self, name: str, tensor: Tensor) -> None:
         check_shape(self._file_name, name, tensor.shape)
@@ -189,11 +190,11 @@ class Writer:
         tensors = attach(self._file_name, self._tensors_in_file_order(), self._attrs)
         plan = plan_file(self._file_name, tensors, self._metadata, self._align)
         if self._compressor is None and self._is_written_in_place(plan):
-            checksums = {name: written.checksums for name, written in self._written.items()}
+            # A tied name may come before the name that had the values.
+            checksums = {name: self._checksums[str(tensors[name].tie)] for name in plan.offsets}
             self._assembler.finish(plan, tensors, checksums)
         else:
-            offsets = {name: written.offset for name, written in self._written.items()}
-            copy_into_place(self._output, tensors, offsets, self._metadata, self._align)
+            copy_into_place(self._output, tensors, self._forms, self._metadata, self._align)
 
     def _tensors_in_file_order(self) -> dict[str, Tensor]:
         if self._layout is None:
@@ -210,7 +211,7 @@ class Writer:
     def _is_written_in_place(self, plan: Plan) -> bool:
         """Whether the temporary file is the planned file, but for its header and index."""
         return plan.header.file_size == self._end and all(
-            self._written[name].offset == offset for name, offset in plan.offsets.items()
+            self._forms[name].offset == offset for name, offset in plan.offsets.items()
         )
 
     def __enter__(self) -> Self:

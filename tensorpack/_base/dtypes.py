@@ -95,6 +95,11 @@ STRING = BY_NAME["string"]
 BOOL = BY_NAME["bool"]
 
 
+def type_of_code(code: int) -> DType:
+    """The type with this code. A later version's type gets a stand-in, which has only a name."""
+    return BY_CODE.get(code) or DType(code, f"unknown{code}", bits=0, kind="uint")
+
+
 @cache
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:
     """The type that holds a NumPy type exactly, if there is one."""

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from tensorpack._api.info_layers import outline
+from tensorpack._api.info_layers import outline_of
 from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
 from tensorpack._cli.wording import counted
@@ -17,7 +17,7 @@ _MODE_SETTINGS = ("train", "training")
 
 
 def print_layers(file: str, show_all: bool, as_json: bool) -> None:
-    network = outline(file)
+    network = outline_of(file)
     if as_json:
         output.print_json(network)
         return

@@ -12,6 +12,7 @@ from tensorpack._formats._shared.zip.member import Member
 from tensorpack._formats._shared.zip.write import new_archive, new_member
 from tensorpack._formats.npy.source import MAGIC, add_array, add_object_array, read_header
 from tensorpack._formats.npy.target import write_arrays
+from tensorpack._formats.table import Abilities
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Attrs, Tensor
 
@@ -112,3 +113,6 @@ def _keys(names: Collection[str]) -> dict[str, str]:
 def _as_read(key: str) -> str:
     """A key as `np.load` reads it on Windows."""
     return key.replace("\\", "/")
+
+
+ABILITIES = Abilities(read=read, claims_zip=claims, read_zip=read_archive, write=write)

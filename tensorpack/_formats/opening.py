@@ -1,20 +1,8 @@
-"""Every format that tensorpack reads or writes, and the opening of a file of any of them.
+"""Open a file of any format: tell which format it is, and have that format's room read it."""
 
-Each row of `_formats.table` has a module here, which is imported only when a file needs
-it. No format imports another that imports it back.
-
-- A source has `read(source)`, which fills in a `Source`.
-- A source that may be a zip has `claims(archive)`, which says whether the zip is of its format,
-  and `read_archive(archive)`. A zip's name and first bytes say too little.
-- A target of `unpack` has `write(target, tensors, metadata)`, which writes atomically and returns
-  notes. One that can hold nested values has `write_tree` as well.
-
-The modules that are no format, such as `sparse`, hold what several formats share. `model_path`
-says which file a folder or a prefix stands for.
-"""
-
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from tensorpack._base.errors import TensorPackError, dump_advice, refusal, reworded
 from tensorpack._base.signature_checks import check_transfer, resembles_tpk
@@ -27,7 +15,7 @@ from tensorpack._base.signatures import (
     identify_by_name,
 )
 from tensorpack._formats.model_path import is_checkpoint_listing, open_model
-from tensorpack._formats.table import FORMATS, format_by_extension
+from tensorpack._formats.table import FORMATS, abilities_of, format_by_extension
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location
@@ -35,13 +23,11 @@ from tensorpack._source.nested import finish_tree
 from tensorpack._source.options import SourceOptions
 from tensorpack._source.source import Source
 
+if TYPE_CHECKING:
+    from tensorpack._formats._shared.zip.archive import Archive
+
 _ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")  # a first member, or the end of an empty archive
 _SHORTEST_LONG_USER_BLOCK = 2048  # `identify` itself sees past a shorter block.
-
-
-def module_of(format: str) -> Any:
-    """The module that reads and writes a format."""
-    return import_module(f"{__package__}.{format}")
 
 
 def open_source(where: Location, options: SourceOptions | None = None) -> Source:
@@ -56,24 +42,26 @@ def open_file(where: Location, options: SourceOptions) -> Input:
 
 
 def read_source(file: Input, options: SourceOptions) -> Source:
-    """Read the listing of an open file, which the result then owns."""
-    source = Source(file, options)
-    try:
-        source.format = "raw" if options.raw else detect(file, options.format)
-        _read_listing(source)
-        finish_tree(source)
-    except BaseException:
-        source.close()
-        raise
+    """List the content of an open file, which the result then owns."""
+    with ExitStack() as unless_read:
+        unless_read.enter_context(file)
+        format = "raw" if options.raw else detect(file, options.format)
+        abilities = abilities_of(format)
+        source = unless_read.enter_context((abilities.open or Source)(file, options))
+        source.format = format
+        if abilities.read is not None:
+            _fill(source, abilities.read)
+            finish_tree(source)
+        unless_read.pop_all()
     return source
 
 
-def _read_listing(source: Source) -> None:
+def _fill(source: Source, read: Callable[[Source], None]) -> None:
     try:
         if FORMATS[source.format].zipped and source.file.head(4) in _ZIP_STARTS:
             _read_zip(source)
         else:
-            module_of(source.format).read(source)
+            read(source)
     except TensorPackError as error:
         if error.code not in ("bad_source", "wrong_format") or not _chosen_by_extension(source):
             raise
@@ -87,12 +75,21 @@ def _read_zip(source: Source) -> None:
     """Read each zip in the file as whatever its members show it to be."""
     from tensorpack._formats._shared.zip.archive import open_archives
 
-    zipped_formats = [row.name for row in FORMATS.values() if row.zipped]
     for archive in open_archives(source):
-        claimants = (name for name in zipped_formats if module_of(name).claims(archive))
-        # PyTorch's reader refuses a zip that no format claims, and says what it seems to be.
-        source.format = next(claimants, "pytorch")
-        module_of(source.format).read_archive(archive)
+        source.format = _format_of_zip(archive)
+        read_zip = abilities_of(source.format).read_zip
+        assert read_zip is not None
+        read_zip(archive)
+
+
+def _format_of_zip(archive: "Archive") -> str:
+    for row in FORMATS.values():
+        claims = abilities_of(row.name).claims_zip if row.zipped else None
+        if claims is not None and claims(archive):
+            return row.name
+    return (
+        "pytorch"  # Its reader refuses a zip that no format claims, and says what it seems to be.
+    )
 
 
 def _chosen_by_extension(source: Source) -> bool:
@@ -142,7 +139,7 @@ def detect(file: Input, given: str | None = None) -> str:
         return "tpk"
     signature = signature or identify_by_name(file.name, head)
     is_known_source = signature is not None and signature.format is not None
-    if not is_known_source and module_of("pickle").is_compressed_pickle(file):
+    if not is_known_source and _is_compressed_pickle(file):
         return "pickle"
     if signature is not None:
         if signature.format is None:
@@ -155,3 +152,9 @@ def detect(file: Input, given: str | None = None) -> str:
         cause = "this is not a format that tensorpack knows"
         raise refusal("wrong_format", file.name, cause, advice)
     return row.name
+
+
+def _is_compressed_pickle(file: Input) -> bool:
+    from tensorpack._formats.pickle import is_compressed_pickle
+
+    return is_compressed_pickle(file)

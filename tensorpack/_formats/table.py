@@ -1,15 +1,51 @@
 """The one table of formats: their names, and how their files are known."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorpack._base.notes import Note
+
+if TYPE_CHECKING:
+    from tensorpack._formats._shared.outline import OutlineLayer
+    from tensorpack._formats._shared.zip.archive import Archive
+    from tensorpack._io.input import Input
+    from tensorpack._source.options import SourceOptions
+    from tensorpack._source.source import Source
+    from tensorpack._tensor.core import Attrs, Tensor
+    from tensorpack._tpk.tree.nodes import TreeNode
+
+# Each takes the target's path, writes it atomically, and gives notes on what had to change.
+Write: TypeAlias = "Callable[[str, Mapping[str, Tensor], Attrs], list[Note]]"
+# The last argument gives the Python value of a node.
+WriteTree: TypeAlias = (
+    "Callable[[str, TreeNode, Mapping[str, Tensor], Callable[[TreeNode], Any]], list[Note]]"
+)
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a format's room can do. Each room states this once, as its `ABILITIES`."""
+
+    read: "Callable[[Source], None] | None" = None  # fills in a `Source`
+    # In place of `read`, for a format that can answer from an index of its own.
+    open: "Callable[[Input, SourceOptions], Source] | None" = None
+
+    # A zip's name and first bytes say too little, so each zipped format is asked if it is its own.
+    claims_zip: "Callable[[Archive], bool] | None" = None
+    read_zip: "Callable[[Archive], None] | None" = None
+
+    list_layers: "Callable[[Source], Iterable[OutlineLayer]] | None" = None  # for `info --layers`
+    write: "Write | None" = None  # for `unpack`
+    write_tree: "WriteTree | None" = None  # for `unpack --tree`
 
 
 @dataclass(frozen=True)
 class Format:
-    """One row of the table."""
+    """One row of the table: what has to be known of a format before its room is imported."""
 
-    name: str  # also its module's name, and the value of --format
+    name: str  # also its room's name, and the value of --format
     extensions: tuple[str, ...]  # tried only where the content has no signature
     target: str | None = None  # the extension that `unpack` writes it under; "" is a folder
     zipped: bool = False  # whether its files may be zip archives
@@ -37,6 +73,12 @@ FORMATS = {
         Format("raw", ()),
     )
 }
+
+
+def abilities_of(format: str) -> Abilities:
+    """What a format's room can do. The first call imports the room."""
+    abilities: Abilities = import_module(f"{__package__}.{format}").ABILITIES
+    return abilities
 
 
 def format_by_extension(file: str) -> Format | None:

@@ -1,20 +1,71 @@
-"""A .tpk as a source, to repack or inspect it."""
+"""A .tpk as a source."""
 
-from tensorpack._source.source import Source
-from tensorpack._tpk.reading.tpk_file import LATER_ATTRIBUTES_LEFT_OUT, TpkFile
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from tensorpack._base.dtypes import Array
+from tensorpack._base.errors import TensorPackError
+from tensorpack._base.notes import Note, summarize
+from tensorpack._formats.table import Abilities
+from tensorpack._io.input import Input
+from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import Source, Summary
+from tensorpack._tensor.core import AttrValue, Tensor
+from tensorpack._tpk.reading.tpk_file import LATER_ATTRIBUTES_LEFT_OUT, Contents, TpkFile
 from tensorpack._tpk.tree.decode import stored_tree
 
+_HAS_TREE = Note("left_out", "These tensors are parts of a nested value, which --tree shows")
 
-def read(source: Source) -> None:
-    """List the tensors. A tensor that this version cannot decode raises only when it is used."""
-    source.file.watched = False  # the file's checksums show any change
-    tpk = TpkFile(source.file)
-    contents = tpk.contents()
-    # The names and shapes are valid and nothing expands, so `source.add` has nothing to check.
-    source.tensors.update(contents.tensors)
-    source.metadata.update(contents.metadata)
-    source.has_structure = contents.tree is not None
-    if source.options.tree:
-        source.tree = stored_tree(tpk.index)
-    for attribute in contents.later_attributes:
-        source.report(LATER_ATTRIBUTES_LEFT_OUT, attribute)
+
+class _TpkSource(Source):
+    """A .tpk has an index, so it needs no reader to fill it in.
+
+    Its lazy tensors are made only if they are asked for. `arrays` does without them, which is the
+    fast path of `load` and `restore`.
+    """
+
+    def __init__(self, file: Input, options: SourceOptions) -> None:
+        super().__init__(file, options)
+        file.watched = False  # the file's checksums show any change
+        self._tpk = TpkFile(file)
+        self.has_structure = self._tpk.index.tree_entry() is not None
+        if options.tree:
+            self.tree = stored_tree(self._tpk.index)
+
+    @cached_property
+    def _contents(self) -> Contents:
+        return self._tpk.contents()
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return self._contents.tensors
+
+    @cached_property
+    def metadata(self) -> dict[str, AttrValue]:
+        return self._contents.metadata
+
+    @property
+    def listed(self) -> Mapping[str, Tensor]:
+        return self._contents.listed
+
+    @property
+    def undecodable(self) -> Mapping[str, TensorPackError]:
+        return self._contents.undecodable
+
+    @property
+    def notes(self) -> list[Note]:
+        return summarize(LATER_ATTRIBUTES_LEFT_OUT, self._contents.later_attributes)
+
+    def names(self) -> list[str]:
+        return self._tpk.index.names.as_list()
+
+    def arrays(self, names: Sequence[str] | None) -> dict[str, Array]:
+        return self._tpk.load(names)
+
+    def summary(self) -> Summary:
+        infos = {name: self._tpk.info(entry) for name, entry in self._tpk.named_entries()}
+        notes = [_HAS_TREE] if self.has_structure else []
+        return Summary(infos, self._tpk.index.attributes(None), notes)
+
+
+ABILITIES = Abilities(open=_TpkSource)

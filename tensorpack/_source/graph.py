@@ -3,7 +3,7 @@
 It is called a tree although two edges may lead to one node, and edges may form a cycle.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -65,9 +65,8 @@ class TensorLeaf:
     tensor: Tensor | Callable[[str], Tensor]
     topic: Topic | None = None  # what the user is told of it, such as that it was widened
     scale_and_zero_point: tuple[Tensor, Tensor] | None = None
-    # In a stored tree, the tensor has this label and these details, or `form` takes its place.
-    label: str = ""
-    details: Mapping[str, Any] | None = None
+    # In a tree, the tensor's node gets its label from `add_label`, or `form` takes its place.
+    add_label: Callable[["TreeNode"], "TreeNode"] | None = None
     form: Form | None = None
 
 

@@ -8,12 +8,12 @@ from tensorpack._base.notes import Topic
 from tensorpack._source.build import Describe, ObjectGraph, link_objects
 from tensorpack._source.graph import Omitted, TensorLeaf
 from tensorpack._source.source import Source
-from tensorpack._source.tree_builder import TooDeep, TreeBuilder, present_dict
+from tensorpack._source.tree_builder import TooDeep, TreeBuilder, present
 from tensorpack._source.walk import SCRATCH, Leaves, NamedLeaf, TooManyPaths, WalkOptions, walk
 from tensorpack._tensor.core import Attrs
 from tensorpack._tpk.layout.header import MAX_TENSORS
 from tensorpack._tpk.tree.naming import name_tensors
-from tensorpack._tpk.tree.nodes import MAX_DEPTH, TreeNode, scalar_node
+from tensorpack._tpk.tree.nodes import MAX_DEPTH, TreeNode, dict_node, record_items
 
 # Shared containers may repeat this many entries, and in a larger file one for every so many bytes.
 _FREE_REPEATS = 100_000
@@ -69,14 +69,14 @@ def _max_repeats(source: Source) -> int:
 def _add_flattened(source: Source, leaves: Leaves) -> None:
     for named in leaves.tensors:
         _add_leaf(source, named)
-    for name, value in leaves.plain_values:
+    for name, value, _ in leaves.plain_values:
         if value is None:
             source.report(_NONE, name or source.stem)
         else:
             source.add_metadata(name or source.stem, value)
     for topic, name in leaves.log.entries():
         source.report(topic, name)
-    has_none = any(value is None for _, value in leaves.plain_values)
+    has_none = any(plain.value is None for plain in leaves.plain_values)
     source.has_structure |= leaves.is_nested or has_none
 
 
@@ -107,7 +107,7 @@ def finish_tree(source: Source) -> None:
         parts[keys.free(name or source.stem)] = node
     first_name, root = source.tree_parts[0]
     if first_name or len(parts) > 1:
-        root = present_dict((scalar_node(key), node) for key, node in parts.items())
+        root = dict_node(present(record_items(parts)))
     max_places = MAX_TENSORS if source.options.no_limit else _max_repeats(source)
     source.tree, tensors = name_tensors(source.name, root, source.tensors, max_places)
     for name, tensor in tensors.items():

@@ -1,11 +1,13 @@
 """`Source`: what a format's reader fills in, with the naming rules and limits that all share."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from tensorpack._base.errors import Code, TensorPackError, refusal
+from tensorpack._base.dtypes import Array
+from tensorpack._base.errors import Code, TensorPackError, not_found, refusal, reworded
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._io.input import Input
@@ -14,9 +16,11 @@ from tensorpack._source.beside import open_beside
 from tensorpack._source.names import valid_name, valid_text
 from tensorpack._source.options import SourceOptions
 from tensorpack._tensor.core import AttrValue, Shape, Tensor
+from tensorpack._tensor.read_all import read_all
 from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, as_value
 from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
 from tensorpack._tpk.layout.plan import check_shape
+from tensorpack._tpk.reading.tpk_file import TensorInfo
 from tensorpack._tpk.tree.nodes import TreeNode
 
 MAX_NESTING = 10_000
@@ -50,6 +54,14 @@ _NAME_UNFIT = Topic(
 NAME_CHANGES = (_NAME_TAKEN, _NAME_UNFIT)
 
 
+class Summary(NamedTuple):
+    """What a file says of itself, whether or not its tensors can be decoded."""
+
+    infos: dict[str, TensorInfo]
+    metadata: dict[str, AttrValue]
+    notes: list[Note]
+
+
 class Source:
     """An open file of any format: ordered lazy tensors, metadata, and notes for the user.
 
@@ -63,22 +75,79 @@ class Source:
         self.format = ""
         self.inputs = [file]
         self.bytes_in = file.size
-        self.tensors: dict[str, Tensor] = {}
-        self.metadata: dict[str, AttrValue] = {}
         self.log = NoteLog()
         self.has_structure = False  # whether a tree would keep more than the names and metadata do
         # With `options.tree`, the parts of the file's content by name, and then the whole of it.
         self.tree_parts: list[tuple[str, TreeNode]] = []
         self.tree: TreeNode | None = None
         self.resources = ExitStack()  # closed with the source
-        self._tensor_names = UniqueNames(self.tensors.__contains__, _numbered)
-        self._metadata_keys = UniqueNames(self.metadata.__contains__, _numbered)
         self._counted_ties: set[Hashable] = set()
         self._sound_shapes: set[Shape] = set()
         self._files_beside: dict[str, Input] = {}
         self._bytes_out = 0
         # Most formats have no checksums, so only a watch shows a change during the reads.
         file.watched = True
+
+    # What the file holds. A .tpk answers the same from its index: see `_formats.tpk`.
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """Every tensor. If one is `undecodable`, that is refused."""
+        return {}
+
+    @cached_property
+    def metadata(self) -> dict[str, AttrValue]:
+        return {}
+
+    @property
+    def listed(self) -> Mapping[str, Tensor]:
+        """`tensors`, with stand-ins for the `undecodable`, for a caller that chooses among them."""
+        return self.tensors
+
+    @property
+    def undecodable(self) -> Mapping[str, TensorPackError]:
+        """The error for each tensor that a caller must leave out, or else raise."""
+        return {}
+
+    def names(self) -> list[str]:
+        return list(self.tensors)
+
+    def chosen(self, names: Sequence[str] | None) -> Mapping[str, Tensor]:
+        """The named tensors, or for None all of them."""
+        if names is None:
+            return self.tensors
+        listed = self.listed
+        undecodable = self.undecodable
+        for name in names:
+            if name not in listed:
+                raise self._missing_name_error(name)
+            if name in undecodable:
+                raise undecodable[name]
+        return {name: listed[name] for name in names}
+
+    def arrays(self, names: Sequence[str] | None) -> dict[str, Array]:
+        """The values of `chosen`, read on threads. Tied names get one array."""
+        return read_all(self.chosen(names), self.file.workers)
+
+    def summary(self) -> Summary:
+        infos = {name: _info_of(tensor) for name, tensor in self.tensors.items()}
+        return Summary(infos, self.metadata, self.notes)
+
+    def _missing_name_error(self, name: str) -> TensorPackError:
+        """The error for a name that is no tensor, with the reason if it had to be left out."""
+        error = not_found(self.name, name, self.listed)
+        losses = self.losses_among([name])
+        if not losses:
+            return error
+        return reworded(error, advice=f"{losses[0].message}. {error.advice}")
+
+    def losses_among(self, names: Sequence[str] | None) -> list[Note]:
+        """The notes that a caller who asked for these tensors, or for all, has to be warned of."""
+        losses = self.log.losses()
+        if names is None or not losses:
+            return losses
+        wanted = set(names)
+        return [note for note in losses if not wanted.isdisjoint(note.names)]
 
     @property
     def stem(self) -> str:
@@ -89,10 +158,15 @@ class Source:
     def notes(self) -> list[Note]:
         return self.log.notes()
 
-    @property
-    def losses(self) -> list[Note]:
-        """The notes that a caller who asked only for the tensors has to be warned of."""
-        return self.log.losses()
+    # Filling in.
+
+    @cached_property
+    def _tensor_names(self) -> UniqueNames:
+        return UniqueNames(self.tensors.__contains__, _numbered)
+
+    @cached_property
+    def _metadata_keys(self) -> UniqueNames:
+        return UniqueNames(self.metadata.__contains__, _numbered)
 
     def report(self, topic: Topic, name: str) -> None:
         """Add `name` to the summary's line on `topic`."""
@@ -221,6 +295,18 @@ class Source:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _info_of(tensor: Tensor) -> TensorInfo:
+    return TensorInfo(
+        dtype=tensor.dtype.name,
+        shape=tensor.shape,
+        nbytes=tensor.nbytes,
+        offset=0,
+        byteorder=tensor.byteorder,
+        order=tensor.order,
+        attrs=dict(tensor.attrs),
+    )
 
 
 def _numbered(name: str, number: int) -> str:

@@ -6,8 +6,8 @@ A branch with no form becomes a dict of its edges.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tensorpack._base.names import UniqueNames
@@ -16,15 +16,14 @@ from tensorpack._source.build import ObjectGraph
 from tensorpack._source.graph import Branch, Edge, Mode, Omitted, Plain, TensorLeaf, Vertex
 from tensorpack._source.walk import NamedLeaf
 from tensorpack._tensor.core import Tensor
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import (
     MAX_DEPTH,
     Kind,
     Label,
     TreeNode,
-    dict_node,
-    list_node,
+    record_items,
     record_node,
-    run_node,
     scalar_node,
     tensor_node,
 )
@@ -77,8 +76,6 @@ class TreeBuilder:
         for name, leaf, _ in named:
             self._names[leaf].append(name)
         self._finished: dict[Branch, TreeNode] = {}
-        self._details: dict[Hashable, TreeNode] = {}
-        self._given_details: dict[TreeNode | None, dict[str, Hashable]] = {}
         self._scalars: dict[int, tuple[Any, TreeNode]] = {}
         self._open: set[Branch] = set()
         self._path: list[str] = []
@@ -110,9 +107,9 @@ class TreeBuilder:
     def nodes(self, values: Iterable[Any]) -> list[TreeNode]:
         return [self.node(value, str(position)) for position, value in enumerate(values)]
 
-    def sequence(self, values: Sequence[Any], label: str = "") -> TreeNode:
+    def sequence(self, values: Sequence[Any], cls: type = list) -> TreeNode:
         """The node of a list or the like, which is a run if it is many numbers of one type."""
-        return run_node(values, label) or list_node(self.nodes(values), label)
+        return labels.sequence(cls, values, self.nodes)
 
     def fields(self, edges: Iterable[Edge]) -> dict[str, TreeNode]:
         """The children of some edges by their keys. A dict that has no key adds its own items."""
@@ -137,22 +134,6 @@ class TreeBuilder:
         if self.fields(edges[1:]):
             self.report(OWN_ATTRIBUTES)
         return node
-
-    def details(self, details: Mapping[str, Hashable]) -> TreeNode | None:
-        """The node of the details that are not None or False.
-
-        Equal details share a node, without which tied tensors would come back as two.
-        """
-        given = tuple((key, value) for key, value in details.items() if value not in (None, False))
-        if given and given not in self._details:
-            self._details[given] = record_node(dict(given))
-            self._given_details[self._details[given]] = dict(given)
-        return self._details.get(given)
-
-    def with_details(self, node: TreeNode, more: Mapping[str, Hashable]) -> TreeNode:
-        """The same node with more details. Its own must have come from `details`."""
-        own = self._given_details.get(node.details, {})
-        return replace(node, details=self.details({**own, **more}))
 
     @property
     def path(self) -> str:
@@ -186,7 +167,7 @@ class TreeBuilder:
         if plain.form is not None:
             return plain.form(self)
         if isinstance(plain.value, list):
-            return run_node(plain.value) or list_node(map(scalar_node, plain.value))
+            return labels.sequence(list, plain.value, partial(map, scalar_node))
         # One long text may be in many places. It is kept with its node, so its `id` stays its own.
         if id(plain.value) not in self._scalars:
             self._scalars[id(plain.value)] = (plain.value, scalar_node(plain.value))
@@ -195,29 +176,29 @@ class TreeBuilder:
     def _tensor(self, leaf: TensorLeaf) -> TreeNode:
         if leaf.form is not None:
             return leaf.form(self)
-        details = self.details(leaf.details or {})
+        add_label = leaf.add_label or (lambda node: node)
         name = self._next_name(leaf)
         if name is None:
             tensor = leaf.tensor(self.path) if callable(leaf.tensor) else leaf.tensor
             if leaf.topic is not None:
                 self.report(leaf.topic)
-            node = tensor_node(tensor, leaf.label, details)
+            node = add_label(tensor_node(tensor))
         else:
             tensor = self._tensors[name]
-            node = tensor_node(name, leaf.label, details)
+            node = add_label(tensor_node(name))
         if leaf.scale_and_zero_point is None:
             return node
         # The integers alone would pass for the tensor's values.
         scale, zero_point = leaf.scale_and_zero_point
         parts = {
             "values": node,
-            "scale": tensor_node(_name_in(tensor, "quant_scale") or scale, leaf.label),
-            "zero_point": tensor_node(
-                _name_in(tensor, "quant_zero_point") or zero_point, leaf.label
+            "scale": add_label(tensor_node(_name_in(tensor, "quant_scale") or scale)),
+            "zero_point": add_label(
+                tensor_node(_name_in(tensor, "quant_zero_point") or zero_point)
             ),
             "axis": tensor.attrs.get("quant_axis"),
         }
-        return object_node(_QUANTIZED_CLASS, parts)
+        return labels.instance(_QUANTIZED_CLASS, record_items(parts))
 
     def _next_name(self, leaf: TensorLeaf) -> str | None:
         """A leaf's names in turn, so that each of its places has its own. The last one repeats."""
@@ -232,16 +213,9 @@ class TreeBuilder:
         return ABSENT
 
 
-def object_node(class_name: str, fields: Mapping[str, Any]) -> TreeNode:
-    """The node of an object, whose fields are as in `record_node`."""
-    return record_node(fields, Label.OBJECT, record_node({"class": class_name}))
-
-
-def present_dict(
-    items: Iterable[tuple[TreeNode, TreeNode]], label: str = "", details: TreeNode | None = None
-) -> TreeNode:
-    """A dict's node, less the items whose key or value is left out."""
-    return dict_node((item for item in items if ABSENT not in item), label, details)
+def present(items: labels.Items) -> labels.Items:
+    """A dict's items, less those whose key or value is left out."""
+    return (item for item in items if ABSENT not in item)
 
 
 def is_empty(node: TreeNode) -> bool:

@@ -49,6 +49,7 @@ class WalkOptions:
 
     root_name: str = ""  # what comes first in every name
     keep_scratch: bool = False
+    keep_paths: bool = False  # of the plain values
     refuse_cycles: bool = False  # otherwise a cycle is not followed
     max_metadata_copies: int | None = None  # paths into one branch that holds no tensor
     max_repeats: int | None = None  # edges that are followed again, because a branch is shared
@@ -64,12 +65,20 @@ class NamedLeaf(NamedTuple):
     attrs: Attrs
 
 
+class NamedValue(NamedTuple):
+    """A plain value under one of its names, and the edges from the root to the value."""
+
+    name: str
+    value: Any
+    path: tuple[Edge, ...]
+
+
 @dataclass
 class Leaves:
     """What a tree holds, in its order. One leaf under several names is a tie."""
 
     tensors: list[NamedLeaf] = field(default_factory=list)
-    plain_values: list[tuple[str, Any]] = field(default_factory=list)
+    plain_values: list[NamedValue] = field(default_factory=list)
     log: NoteLog = field(default_factory=NoteLog)
     is_nested: bool = False  # whether a container, other than a module, is flattened into names
 
@@ -144,6 +153,7 @@ class _Visit:
     attrs: Attrs
     keys: list[str]
     depth: int
+    edge: Edge | None = None  # the one that leads to the branch
 
 
 class _Walk:
@@ -200,18 +210,17 @@ class _Walk:
         if isinstance(edge.child, Branch):
             self._reach_branch(edge, keys, mode, attrs)
         else:
-            self._reach_leaf(edge.child, keys, mode, attrs)
+            self._reach_leaf(edge, keys, mode, attrs)
 
-    def _reach_leaf(
-        self, leaf: TensorLeaf | Plain | Omitted, keys: list[str], mode: Mode, attrs: Attrs
-    ) -> None:
+    def _reach_leaf(self, edge: Edge, keys: list[str], mode: Mode, attrs: Attrs) -> None:
+        leaf: TensorLeaf | Plain | Omitted = edge.child
         if Mode.TENSORS_ONLY in mode and not _holds_arrays(leaf):
             return
         name = self._name(keys)
         if len(keys) > 1 and Mode.TENSORS_ONLY not in mode:
             self._leaves.is_nested = True
         if isinstance(leaf, Plain):
-            self._leaves.plain_values.append((name, leaf.value))
+            self._leaves.plain_values.append(NamedValue(name, leaf.value, self._path(edge)))
         elif Mode.SCRATCH in mode and not self._options.keep_scratch:
             self._scratch.append(NamedLeaf(name, leaf, attrs))
         else:
@@ -240,7 +249,7 @@ class _Walk:
             keys = [branch.own_name]
         self._options.check_depth(len(keys))
         self._ancestors.add(branch)
-        self._stack.append(_Visit(branch, iter(branch.edges), mode, attrs, keys, len(keys)))
+        self._stack.append(_Visit(branch, iter(branch.edges), mode, attrs, keys, len(keys), edge))
 
     def _count_visit(self, branch: Branch, keys: list[str], mode: Mode) -> bool:
         """Count one more path into a branch, and say whether to go in."""
@@ -260,6 +269,13 @@ class _Walk:
         if self._options.max_repeats is not None and self._repeats > self._options.max_repeats:
             raise TooManyPaths
         return True
+
+    def _path(self, last: Edge) -> tuple[Edge, ...]:
+        """The edges with keys that lead to a leaf, or none if the caller wants no paths."""
+        if not self._options.keep_paths:
+            return ()
+        edges = (*(visit.edge for visit in self._stack), last)
+        return tuple(edge for edge in edges if edge is not None and edge.key is not None)
 
     def _name(self, keys: list[str]) -> str:
         self._name_lengths += sum(map(len, keys)) + len(keys)

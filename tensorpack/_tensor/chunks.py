@@ -8,7 +8,8 @@ import numpy as np
 from tensorpack._base.dtypes import BOOL, BY_NAME, Array
 from tensorpack._tensor.arrays import InMemory
 from tensorpack._tensor.codec import as_bytes
-from tensorpack._tensor.core import Order, ReadInto, Tensor, arranged, stored
+from tensorpack._tensor.core import Order, ReadInto, Tensor, stored
+from tensorpack._tensor.orders import arranged
 
 CHUNK_BYTES = 2 << 20
 # An array in memory needs no buffer, and fewer writes are faster.

@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from types import MappingProxyType
 from typing import Literal, TypeAlias, TypeVar, dataclass_transform
 
@@ -225,22 +224,3 @@ def order_matters(shape: Shape) -> bool:
     """Whether row-major and column-major order differ for this shape."""
     long_axes = len(shape) - shape.count(1)
     return long_axes > 1 and 0 not in shape
-
-
-def arranged(tensor: Tensor, order: Order = "C", byteorder: ByteOrder = "little") -> Tensor:
-    """The same values, stored in the given orders. A change of `order` holds the whole tensor."""
-    if tensor.order == order and tensor.byteorder == byteorder:
-        return tensor
-    result = tensor
-    if tensor.order != order and order_matters(tensor.shape):
-        result = _reordered(tensor, order)
-    if result.byteorder != byteorder and tensor.dtype.word > 1:
-        elements = partial(read_elements, result)
-        result = from_elements(tensor.dtype, tensor.shape, elements, order, byteorder)
-    return replace(result, order=order, byteorder=byteorder, attrs=tensor.attrs, tie=tensor.tie)
-
-
-def _reordered(tensor: Tensor, order: Order) -> Tensor:
-    if tensor.dtype is STRING:
-        return from_strings(in_stored_order(tensor), order)
-    return computed(tensor.dtype, tensor.shape, partial(in_stored_order, tensor), order)

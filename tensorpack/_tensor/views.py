@@ -55,7 +55,7 @@ def dense_strides(shape: Shape, order: Order) -> Shape:
     return tuple(math.prod(shape[:axis]) for axis in range(len(shape)))
 
 
-def _is_dense(shape: Shape, strides: Sequence[int], order: Order) -> bool:
+def is_dense(shape: Shape, strides: Sequence[int], order: Order) -> bool:
     """Whether a view's elements lie in `order` with no gaps. An axis of size 1 has no say."""
     axes = zip(shape, strides, dense_strides(shape, order), strict=True)
     return 0 in shape or all(size == 1 or given == dense for size, given, dense in axes)
@@ -69,9 +69,9 @@ def strided(storage: Tensor, offset: int, shape: Shape, strides: Sequence[int]) 
     """
     dtype = storage.dtype
     start = dtype.nbytes(offset)
-    if _is_dense(shape, strides, "C"):
+    if is_dense(shape, strides, "C"):
         view = stored(storage.read_into, start, dtype, shape, storage.byteorder, "C")
-    elif _is_dense(shape, strides, "F"):
+    elif is_dense(shape, strides, "F"):
         view = stored(storage.read_into, start, dtype, shape, storage.byteorder, "F")
     else:
         view = from_elements(dtype, shape, partial(gather_range, storage, offset, shape, strides))
@@ -90,7 +90,7 @@ def gather_range(
         corner = sum(cut.start * stride for cut, stride in zip(box, strides, strict=False))
         box_shape = tuple(cut.stop - cut.start for cut in box) + shape[len(box) :]
         parts.append(gather(storage, offset + corner, box_shape, strides).reshape(-1))
-    return np.concatenate(parts)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def gather(
@@ -102,7 +102,7 @@ def gather(
     workers: int = 1,
 ) -> Array:
     """Read a view into a new array. No read crosses `gap` or more bytes that are not needed."""
-    if _is_dense(shape, strides, "C"):
+    if is_dense(shape, strides, "C"):
         count = math.prod(shape)
         start = offset if count else 0  # an empty view may point anywhere
         return read_elements(storage, start, start + count).reshape(shape)

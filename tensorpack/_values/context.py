@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import NoteLog, Topic
-from tensorpack._tpk.tree.nodes import TreeNode, record_node
+from tensorpack._tpk.tree.nodes import TreeNode
 
 _Value = TypeVar("_Value")
 
@@ -29,14 +28,6 @@ def unsavable(value: Any, advice: str) -> TensorPackError:
     """The error for a value of a type that cannot be saved. `to_nodes` adds the value's path."""
     cause = f"is of type {type(value).__name__}, which cannot be saved"
     return refusal("cannot_represent", None, cause, advice)
-
-
-@lru_cache(maxsize=1024)
-def shared_details(class_name: str | None = None, **others: Any) -> TreeNode | None:
-    """The node of the details that are not None or False. Equal details share one node."""
-    details = {"class": class_name, **others}
-    given = {key: item for key, item in details.items() if item is not None and item is not False}
-    return record_node(given) if given else None
 
 
 # Restoring.

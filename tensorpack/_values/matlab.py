@@ -15,15 +15,13 @@ from typing import Any
 import numpy as np
 
 from tensorpack._base.dtypes import Array
-from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Shape
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import (
-    Label,
     TreeNode,
     cell_node,
     is_unicode,
     struct_node,
-    tensor_node,
 )
 from tensorpack._values.context import Details, NodeOf, Restoring
 
@@ -61,9 +59,10 @@ def mark_of(array: Array) -> str | None:
 
 def cell_to_node(array: Array, node_of: NodeOf) -> TreeNode:
     """The node of an array of objects."""
-    elements = [node_of(array[index], "[{}]", index) for index in _down_the_columns(array)]
-    is_string_array = mark_of(array) == "string" and _are_strings(array)
-    return cell_node(array.shape, elements, Label.MATLAB_STRING if is_string_array else "")
+    indices = _down_the_columns(array)
+    if mark_of(array) == "string" and _are_strings(array):
+        return labels.string_array(array.shape, [array[index] for index in indices])
+    return cell_node(array.shape, [node_of(array[index], "[{}]", index) for index in indices])
 
 
 def _down_the_columns(array: Array) -> list[tuple[int, ...]]:
@@ -140,7 +139,7 @@ def char_to_node(array: Array) -> TreeNode:
         units = array.view(np.uint8)
     else:
         units = array.view(np.uint32).astype(np.uint16)
-    return tensor_node(from_array(units), Label.CHAR)
+    return labels.char_array(units)
 
 
 def restore_char(units: Array, details: Details, restoring: Restoring) -> Array:

@@ -1,63 +1,46 @@
 """NumPy's arrays, scalars and dtypes, to nodes and back."""
 
 import math
-import re
-import sys
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tensorpack._base.dtypes import BY_NAME, STRING, Array, from_numpy
+from tensorpack._base.dtypes import Array, from_numpy
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Tensor
 from tensorpack._tensor.views import axis_order
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.labels import CODE_UNITS
 from tensorpack._tpk.tree.nodes import (
-    Kind,
-    Label,
     TreeNode,
-    dict_node,
     is_unicode,
-    record_node,
-    scalar_node,
     tensor_node,
 )
 from tensorpack._values import matlab
-from tensorpack._values.context import (
-    Details,
-    NodeOf,
-    Restoring,
-    expect,
-    expect_sizes,
-    shared_details,
-    unsavable,
-)
+from tensorpack._values.context import Details, NodeOf, Restoring, expect, expect_sizes, unsavable
 
 # Wider text is stored with its padding, which could otherwise pass `restore`'s limit on expansion.
 _WIDEST_AS_STRINGS = 8000  # bytes
 # The offsets of a structured type are kept unless they add more than this to an element.
 _MAX_RECORD_PADDING = 1024
 
-_VARIABLE_TEXT = "T"  # NumPy 2's StringDType
-# NumPy's own parser takes much more than this, and is not meant for text from a file.
-_TYPE_STRING = re.compile(r"[<>|]([biufcSU]\d{1,9}|O|[Mm]8(\[([1-9]\d{0,8})?[a-zA-Z]{1,2}\])?)")
-_CODE_UNITS = {"S": "uint8", "U": "uint32"}  # for each kind of fixed-width text
 _LARGEST_CODE_POINT = 0x10FFFF
 
 
 def to_node(value: Any, node_of: NodeOf) -> TreeNode:
     if isinstance(value, np.dtype):
-        return TreeNode(Kind.TEXT, _type_text(value), label=Label.NUMPY_DTYPE)
+        return labels.numpy_dtype(_checked_type(value))
     if type(value) in (np.void, np.record) and value.dtype.names is not None:
         return _structured_to_node(np.asarray(value), "void", node_of)
     if isinstance(value, np.generic):
-        return _scalar_to_node(value)
+        _checked_type(value.dtype)
+        return labels.numpy_scalar(value)
     if type(value) in (np.ndarray, np.memmap):
-        return _array_to_node(np.asarray(value), None, node_of)
+        return array_to_node(np.asarray(value), None, node_of)
     if type(value) in (np.matrix, np.recarray):
-        return _array_to_node(np.asarray(value), type(value).__name__, node_of)
+        return array_to_node(np.asarray(value), type(value).__name__, node_of)
     if type(value) is np.ma.MaskedArray:
         return _masked_to_node(value, node_of)
     raise unsavable(value, "Convert it with np.asarray().")
@@ -66,16 +49,10 @@ def to_node(value: Any, node_of: NodeOf) -> TreeNode:
 # Types.
 
 
-def _type_text(dtype: np.dtype[Any]) -> str:
-    """A name from SPEC.md, or else a type string. Any other type is refused."""
-    if dtype.kind == _VARIABLE_TEXT and dtype == np.dtype(_VARIABLE_TEXT):
-        return _VARIABLE_TEXT
-    stored = from_numpy(dtype)
-    if stored not in (None, STRING) and dtype.isnative:
-        return dtype.name
-    if (stored is not None or dtype.kind in "Mm") and _TYPE_STRING.fullmatch(dtype.str):
-        return dtype.str
-    raise _unsavable_type(dtype)
+def _checked_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if labels.type_text(dtype) is None:
+        raise _unsavable_type(dtype)
+    return dtype
 
 
 def _unsavable_type(dtype: np.dtype[Any]) -> TensorPackError:
@@ -84,12 +61,7 @@ def _unsavable_type(dtype: np.dtype[Any]) -> TensorPackError:
 
 
 def _parse_type(text: Any) -> np.dtype[Any]:
-    if expect(text, str) in BY_NAME:
-        return BY_NAME[text].numpy
-    if text == _VARIABLE_TEXT or _TYPE_STRING.fullmatch(text):
-        dtype: np.dtype[Any] = np.dtype(text)
-        return dtype
-    raise ValueError(f"{text!r} is not a NumPy type")
+    return labels.parse_type(expect(text, str))
 
 
 def restore_dtype(text: str, details: Details, restoring: Restoring) -> np.dtype[Any]:
@@ -97,21 +69,6 @@ def restore_dtype(text: str, details: Details, restoring: Restoring) -> np.dtype
 
 
 # Scalars.
-
-
-def _scalar_to_node(value: Any) -> TreeNode:
-    """A plain value holds a scalar exactly, so a list of a million needs no tensors."""
-    dtype = value.dtype
-    details = shared_details(dtype=_type_text(dtype))
-    if dtype.kind == "S":
-        node = TreeNode(Kind.BYTES, bytes(value))
-    elif dtype.kind == "U":
-        node = scalar_node(str.__str__(value))
-    elif dtype.kind in "Mm":
-        node = scalar_node(int(value.view(np.int64)))
-    else:
-        node = scalar_node(value.item())
-    return replace(node, label=Label.NUMPY, details=details)
 
 
 def restore_scalar(plain: Any, details: Details, restoring: Restoring) -> Any:
@@ -144,7 +101,7 @@ def _fits(plain: Any, dtype: np.dtype[Any]) -> bool:
 # Arrays.
 
 
-def _array_to_node(array: Array, class_name: str | None, node_of: NodeOf) -> TreeNode:
+def array_to_node(array: Array, class_name: str | None, node_of: NodeOf) -> TreeNode:
     dtype = array.dtype
     if class_name is None and matlab.is_struct_array(array):
         return matlab.struct_to_node(array, node_of)
@@ -153,8 +110,8 @@ def _array_to_node(array: Array, class_name: str | None, node_of: NodeOf) -> Tre
     if class_name is None and matlab.is_char_matrix(array):
         return matlab.char_to_node(array)
 
-    type_text = _type_text(dtype)
-    if dtype.kind == "O" and not _is_plain_text(array):
+    _checked_type(dtype)
+    if dtype.kind == "O" and not is_plain_text(array):
         node = matlab.cell_to_node(array, node_of)
     elif dtype.kind in "SU":
         node = tensor_node(_text_tensor(array))
@@ -162,36 +119,22 @@ def _array_to_node(array: Array, class_name: str | None, node_of: NodeOf) -> Tre
         node = tensor_node(from_array(array.view(f"{dtype.str[0]}i8")))
     else:
         node = tensor_node(from_array(array))
-    needs_type = dtype.kind in "MmSUT"
-    details = shared_details(
-        class_name,
-        dtype=type_text if needs_type else None,
-        byte_order=None if dtype.isnative or needs_type else _foreign_byte_order(),
-        axis_order=axis_order(array.shape, array.strides, array.itemsize),
-    )
-    if details is None or node.label:
-        return node
-    return replace(node, label=Label.NUMPY, details=details)
+    order = axis_order(array.shape, array.strides, array.itemsize)
+    return labels.numpy_array(node, dtype, class_name, order)
 
 
-def _foreign_byte_order() -> str:
-    return "big" if sys.byteorder == "little" else "little"
-
-
-def _is_plain_text(array: Array) -> bool:
+def is_plain_text(array: Array) -> bool:
     """Whether an array of objects is what reading a tensor of strings gives."""
-    if matlab.mark_of(array) is not None:
+    if array.dtype.kind not in "OT" or matlab.mark_of(array) is not None:
         return False
     return all(type(item) is str and is_unicode(item) for item in array.flat)
 
 
 def _text_tensor(array: Array) -> Tensor:
     """Fixed-width text as strings, or as its code units where strings would not bring it back."""
-    has_utf8_form = array.dtype.kind == "S" or all(map(is_unicode, array.ravel().tolist()))
-    if has_utf8_form and array.itemsize <= _WIDEST_AS_STRINGS:
+    if labels.fits_in_strings(array) and array.itemsize <= _WIDEST_AS_STRINGS:
         return from_array(array)
-    unit = np.dtype(_CODE_UNITS[array.dtype.kind]).newbyteorder(array.dtype.byteorder)
-    return from_array(array[..., np.newaxis].view(unit))
+    return labels.code_units(array)
 
 
 def in_axis_order(array: Array, details: Details, restoring: Restoring) -> Array:
@@ -206,7 +149,7 @@ def in_axis_order(array: Array, details: Details, restoring: Restoring) -> Array
 def restore_array(array: Array, details: Details, restoring: Restoring) -> Array:
     if "dtype" in details:
         array = _in_type(array, _parse_type(details["dtype"]), restoring)
-    elif details.get("byte_order") == _foreign_byte_order() and array.dtype.kind in "iufc":
+    elif details.get("byte_order") == labels.FOREIGN_BYTE_ORDER and array.dtype.kind in "iufc":
         restoring.spend(array.nbytes)
         array = array.byteswap().view(array.dtype.newbyteorder())
     array = in_axis_order(array, details, restoring)
@@ -224,7 +167,7 @@ def _in_type(array: Array, dtype: np.dtype[Any], restoring: Restoring) -> Array:
         return array.astype(f"{dtype.str[0]}i8", copy=False).view(dtype)
     if dtype.kind in "SUT" and array.dtype == object:
         return _text_from_strings(array, dtype, restoring)
-    has_code_units = dtype.kind in _CODE_UNITS and array.dtype == _CODE_UNITS[dtype.kind]
+    has_code_units = dtype.kind in CODE_UNITS and array.dtype == CODE_UNITS[dtype.kind]
     if not has_code_units or array.shape[-1:] != (_width(dtype),):
         raise ValueError(f"a tensor of {array.dtype} cannot hold {dtype}")
     if array.max(initial=0) > _LARGEST_CODE_POINT:
@@ -237,7 +180,7 @@ def _text_from_strings(array: Array, dtype: np.dtype[Any], restoring: Restoring)
     texts: list[Any] = [expect(item, str) for item in array.flat]
     if dtype.kind == "S":
         texts = [text.encode(errors="surrogateescape") for text in texts]
-    if dtype.kind in _CODE_UNITS and max(map(len, texts), default=0) > _width(dtype):
+    if dtype.kind in CODE_UNITS and max(map(len, texts), default=0) > _width(dtype):
         raise ValueError(f"it has a text that is too long for {dtype}")
     restoring.spend(array.size * dtype.itemsize)
     return np.array(texts, dtype).reshape(array.shape)
@@ -245,7 +188,7 @@ def _text_from_strings(array: Array, dtype: np.dtype[Any], restoring: Restoring)
 
 def _width(dtype: np.dtype[Any]) -> int:
     """How many code units an element of fixed-width text has."""
-    return dtype.itemsize // np.dtype(_CODE_UNITS[dtype.kind]).itemsize
+    return dtype.itemsize // np.dtype(CODE_UNITS[dtype.kind]).itemsize
 
 
 # Masked arrays.
@@ -255,12 +198,12 @@ def _masked_to_node(array: Any, node_of: NodeOf) -> TreeNode:
     mask = None if array.mask is np.ma.nomask else array.mask
     # The public `fill_value` would make a default one, and fails for some types.
     fill_value = None if array._fill_value is None else np.asarray(array._fill_value)
-    parts = {
-        "data": node_of(array.data, ".data"),
-        "mask": node_of(mask, ".mask"),
-        "fill_value": node_of(fill_value, ".fill_value"),
-    }
-    return record_node(parts, Label.NUMPY_MASKED, shared_details(hard_mask=bool(array.hardmask)))
+    return labels.masked(
+        node_of(array.data, ".data"),
+        node_of(mask, ".mask"),
+        node_of(fill_value, ".fill_value"),
+        is_hard=bool(array.hardmask),
+    )
 
 
 def restore_masked(parts: dict[str, Any], details: Details, restoring: Restoring) -> Array:
@@ -280,23 +223,12 @@ def restore_masked(parts: dict[str, Any], details: Details, restoring: Restoring
 
 
 def _structured_to_node(array: Array, class_name: str | None, node_of: NodeOf) -> TreeNode:
-    """A column for each field, so that other readers see ordinary tensors."""
     dtype = array.dtype
     names = dtype.names or ()
-    fields: Any = dtype.fields
-    titles = tuple(fields[name][2] if len(fields[name]) > 2 else None for name in names)
-    if not set(map(type, titles)) <= {str, type(None)}:
+    if not set(map(type, labels.field_titles(dtype, names))) <= {str, type(None)}:
         raise _unsavable_type(dtype)
-    columns = [(scalar_node(name), node_of(array[name], "[{}]", name)) for name in names]
-    details = shared_details(
-        class_name,
-        shape=array.shape,
-        offsets=tuple(fields[name][1] for name in names),
-        itemsize=dtype.itemsize,
-        aligned=dtype.isalignedstruct,
-        titles=titles if len(fields) > len(names) else None,
-    )
-    return dict_node(columns, Label.NUMPY_STRUCTURED, details)
+    columns = {name: node_of(array[name], "[{}]", name) for name in names}
+    return labels.structured(columns, dtype, array.shape, class_name)
 
 
 def restore_structured(columns: dict[str, Any], details: Details, restoring: Restoring) -> Any:

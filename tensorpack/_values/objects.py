@@ -13,8 +13,9 @@ from typing import Any
 
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Topic
-from tensorpack._tpk.tree.nodes import Label, TreeNode, dict_node
-from tensorpack._values.context import Details, NodeOf, Restoring, expect, shared_details
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode
+from tensorpack._values.context import Details, NodeOf, Restoring, expect
 
 _UNLISTED = Topic(
     "converted",
@@ -50,7 +51,7 @@ def to_node(value: Any, node_of: NodeOf) -> TreeNode:
     for name, item in _fields(value).items():
         step = f".{name}" if str(name).isidentifier() else ".__dict__[{}]"
         items.append((node_of(name, " has a field whose name"), node_of(item, step, name)))
-    return dict_node(items, Label.OBJECT, shared_details(_full_name(type(value))))
+    return labels.instance(_full_name(type(value)), items)
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -17,37 +17,12 @@ from tensorpack._base.notes import Topic
 from tensorpack._tensor.arrays import from_value
 from tensorpack._tensor.core import Shape
 from tensorpack._tensor.torch_values import is_torch_tensor
-from tensorpack._tpk.tree.nodes import Label, TreeNode, record_node, tensor_node
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.labels import SCIPY_CLASSES, SPARSE_PARTS
+from tensorpack._tpk.tree.nodes import Label, TreeNode
 from tensorpack._values import torch_types
-from tensorpack._values.context import (
-    Details,
-    Restoring,
-    expect,
-    expect_sizes,
-    shared_details,
-    unsavable,
-)
+from tensorpack._values.context import Details, Restoring, expect, expect_sizes, unsavable
 from tensorpack._values.matlab import LabelledDict
-
-_TORCH = "torch"
-_COMPRESSED = ("pointers", "indices", "values")
-# The tensors of each format, in the order in which torch takes them.
-_PARTS = {
-    "csr": _COMPRESSED,
-    "csc": _COMPRESSED,
-    "bsr": _COMPRESSED,
-    "bsc": _COMPRESSED,
-    "coo": ("indices", "values"),
-    "dia": ("offsets", "values"),
-}
-# The format in which each of SciPy's formats is stored.
-_STORED_AS = {"csr": "csr", "csc": "csc", "bsr": "bsr", "coo": "coo", "dia": "dia"}
-_STORED_AS |= {"lil": "csr", "dok": "coo"}
-_SCIPY_CLASSES = {
-    f"{format}_{family}": stored_as
-    for format, stored_as in _STORED_AS.items()
-    for family in ("array", "matrix")
-}
 
 _AS_PARTS = Topic(
     "converted",
@@ -58,7 +33,7 @@ _AS_PARTS = Topic(
 
 def is_sparse(value: Any) -> bool:
     if is_torch_tensor(value):
-        return _torch_format(value) in _PARTS
+        return _torch_format(value) in SPARSE_PARTS
     scipy_sparse = sys.modules.get("scipy.sparse")  # a caller who has such an array has imported it
     return scipy_sparse is not None and bool(scipy_sparse.issparse(value))
 
@@ -74,18 +49,11 @@ def to_node(value: Any) -> TreeNode:
     return _torch_to_node(value) if is_torch_tensor(value) else _scipy_to_node(value)
 
 
-def _node(format: str, shape: Shape, parts: Sequence[Any], details: TreeNode | None) -> TreeNode:
-    tensors = (tensor_node(from_value(part)) for part in parts)
-    fields: dict[str, Any] = {"format": format, "shape": [int(size) for size in shape]}
-    fields.update(zip(_PARTS[format], tensors, strict=True))
-    return record_node(fields, Label.SPARSE, details)
-
-
 def _scipy_to_node(value: Any) -> TreeNode:
     class_name = type(value).__name__
-    if class_name not in _SCIPY_CLASSES:
+    if class_name not in SCIPY_CLASSES:
         raise unsavable(value, "Convert it with scipy.sparse.csr_array().")
-    format = _SCIPY_CLASSES[class_name]
+    format = SCIPY_CLASSES[class_name]
     array = value.asformat(format)
     if format == "coo":
         coordinates = array.coords if hasattr(array, "coords") else (array.row, array.col)
@@ -95,9 +63,7 @@ def _scipy_to_node(value: Any) -> TreeNode:
     else:
         count = array.indptr[-1]  # the vectors may have room to spare
         parts = [array.indptr, array.indices[:count], array.data[:count]]
-    # MATLAB's matrices have no class, and come back as csc_array.
-    details = None if class_name == "csc_array" else shared_details(class_name)
-    return _node(format, array.shape, parts, details)
+    return labels.sparse(format, array.shape, map(from_value, parts), class_name)
 
 
 def _torch_to_node(value: Any) -> TreeNode:
@@ -112,9 +78,9 @@ def _torch_to_node(value: Any) -> TreeNode:
         parts = [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
     is_coalesced = format == "coo" and tensor.is_coalesced()
     shape = tuple(tensor.shape)
-    node = _node(
-        format, shape, parts, shared_details(_TORCH, coalesced=is_coalesced, **autograd_details)
-    )
+    tensors = map(from_value, parts)
+    flags = {"coalesced": is_coalesced, **autograd_details}
+    node = labels.sparse(format, shape, tensors, labels.TORCH_CLASS, **flags)
     try:
         _checked_torch(format, shape, parts, is_coalesced)
     except ValueError as error:  # it could be saved, but never restored
@@ -129,23 +95,25 @@ def _torch_to_node(value: Any) -> TreeNode:
 def restore_sparse(fields: dict[str, Any], details: Details, restoring: Restoring) -> Any:
     format = expect(fields["format"], str)
     shape = expect_sizes(fields["shape"])
-    parts = [_expect_numbers(fields[name]) for name in _PARTS[format]]
+    parts = [_expect_numbers(fields[name]) for name in SPARSE_PARTS[format]]
     *index_parts, values = parts
     if any(part.dtype.kind not in "iu" for part in index_parts):
         raise ValueError("its indices are not integers")
     restoring.spend(sum(part.nbytes for part in parts))
 
     class_name = expect(details.get("class", ""), str)
-    if class_name == _TORCH and not restoring.options.numpy:
+    if class_name == labels.TORCH_CLASS and not restoring.options.numpy:
         tensors = [torch_types.as_torch(part, restoring) for part in parts]
         tensor = _checked_torch(format, shape, tensors, details.get("coalesced") is True)
         return torch_types.finished(tensor, details, restoring)
 
-    if _SCIPY_CLASSES.get(class_name) != format:
+    if SCIPY_CLASSES.get(class_name) != format:
         class_name = f"{format}_array"
-    if class_name in _SCIPY_CLASSES and _scipy_can_hold(format, shape, values, details):
+    if class_name in SCIPY_CLASSES and _scipy_can_hold(format, shape, values, details):
         with suppress(ImportError):
-            return _checked_scipy(class_name, shape, dict(zip(_PARTS[format], parts, strict=True)))
+            return _checked_scipy(
+                class_name, shape, dict(zip(SPARSE_PARTS[format], parts, strict=True))
+            )
     restoring.log.add(_AS_PARTS, repr(restoring.tensor_name.rpartition(".")[0] or "value"))
     return LabelledDict(fields, Label.SPARSE, details)
 
@@ -178,7 +146,7 @@ def _scipy_can_hold(format: str, shape: Shape, values: Array, details: Details) 
     dtype = from_numpy(values.dtype)
     if dtype is None or not dtype.in_numpy or dtype.name == "float16":
         return False
-    if details.get("class") != _TORCH:
+    if details.get("class") != labels.TORCH_CLASS:
         return True
     return len(shape) == 2 and values.ndim == (3 if format == "bsr" else 1)
 
@@ -186,7 +154,7 @@ def _scipy_can_hold(format: str, shape: Shape, values: Array, details: Details) 
 def _checked_scipy(class_name: str, shape: Shape, parts: Mapping[str, Array]) -> Any:
     import scipy.sparse
 
-    format = _SCIPY_CLASSES[class_name]
+    format = SCIPY_CLASSES[class_name]
     stored_class = getattr(scipy.sparse, format + class_name[len(format) :])
     if format == "coo":
         array = stored_class((parts["values"], tuple(parts["indices"])), shape)

@@ -2,40 +2,24 @@
 
 import json
 import reprlib
-from collections import Counter, OrderedDict, defaultdict
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
 
 from tensorpack._base.errors import TensorPackError, refusal, reworded
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.layout import check_limits
 from tensorpack._tpk.tree.nodes import (
     SCALAR_KINDS,
-    Label,
     TreeNode,
     dict_node,
-    list_node,
-    record_node,
-    run_node,
     scalar_node,
 )
 from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
-from tensorpack._values.context import shared_details, unsavable
+from tensorpack._values.context import unsavable
 
-_LIST_LABELS: dict[type, str] = {
-    list: "",
-    tuple: Label.TUPLE,
-    set: Label.SET,
-    frozenset: Label.FROZENSET,
-}
-_DICT_LABELS: dict[type, str] = {
-    dict: "",
-    defaultdict: "",
-    OrderedDict: Label.ORDERED_DICT,
-    Counter: Label.COUNTER,
-}
 _LONGEST_KEY_SHOWN = 200
 
 
@@ -75,22 +59,23 @@ class _Converter:
             check_limits(self._file, len(self._open), 0)
             node = self._convert(value)
         except TensorPackError:
-            self.steps_to_error.append(step.format(_key_text(key)))
+            self.steps_to_error.append(step.format(_subscript(key)))
             raise
         self._open.remove(identity)
         self._done[identity] = (value, node)
         return node
 
     def _convert(self, value: Any) -> TreeNode:
-        if type(value) in _DICT_LABELS:
-            return self._dict(value, _DICT_LABELS[type(value)], self._attributes(value))
-        if type(value) in _LIST_LABELS:
-            return self._list(value, _LIST_LABELS[type(value)])
+        if type(value) in labels.MAPPING_LABELS:
+            versions = self._versions(value)
+            return labels.mapping(type(value), self._items(value), versions)
+        if type(value) in labels.SEQUENCE_LABELS:
+            return self._sequence(value)
         if type(value) is bytearray:
-            return replace(scalar_node(bytes(value)), label=Label.BYTEARRAY)
+            return labels.byte_array(value)
         if type(value) is matlab.LabelledDict:
-            details = self._dict(value.details) if value.details else None
-            return self._dict(value, value.label, details)
+            details = dict_node(self._items(value.details)) if value.details else None
+            return dict_node(self._items(value), value.label, details)
         if isinstance(value, PurePath):
             return _path(value)
         if isinstance(value, np.ndarray | np.generic | np.dtype):
@@ -106,33 +91,32 @@ class _Converter:
             advice = "Save its state_dict() instead."
         raise unsavable(value, advice)
 
-    def _dict(self, value: Any, label: str = "", details: TreeNode | None = None) -> TreeNode:
+    def _items(self, mapping: Any) -> labels.Items:
         items = []
-        for key, item in value.items():
+        for key, item in mapping.items():
             key_node = self.node_of(key, " has a key that")
             items.append((key_node, self.node_of(item, "[{}]", key)))
-        return dict_node(items, label, details)
+        return items
 
-    def _attributes(self, mapping: Any) -> TreeNode | None:
-        """The details of a dict. A PyTorch state dict has its modules' versions as an attribute."""
+    def _versions(self, mapping: Any) -> TreeNode | None:
+        """A PyTorch state dict has its modules' versions as an attribute. Others are refused."""
         attributes = getattr(mapping, "__dict__", {})
         for name in attributes.keys() - {"_metadata"}:
             cause = f"is a dict with the attribute {name!r}, which cannot be saved"
             raise refusal("cannot_represent", None, cause, "Make the attribute an item.")
-        if not attributes:
-            return None
-        return record_node({"_metadata": self.node_of(mapping._metadata, "._metadata")})
+        return self.node_of(mapping._metadata, "._metadata") if attributes else None
 
-    def _list(self, value: Any, label: str) -> TreeNode:
+    def _sequence(self, value: Any) -> TreeNode:
         is_set = isinstance(value, set | frozenset)
         items = list(value)
         if is_set and set(map(type, items)) == {str}:
             items.sort()  # the order of a set of texts changes from one process to the next
-        run = run_node(items, label)
-        if run is not None:
-            return run
         step = " has an item that" if is_set else "[{}]"
-        return list_node([self.node_of(item, step, at) for at, item in enumerate(items)], label)
+
+        def nodes_of(items: Sequence[Any]) -> list[TreeNode]:
+            return [self.node_of(item, step, position) for position, item in enumerate(items)]
+
+        return labels.sequence(type(value), items, nodes_of)
 
 
 def _path(value: PurePath) -> TreeNode:
@@ -142,11 +126,10 @@ def _path(value: PurePath) -> TreeNode:
         class_name = "Path"
     else:
         raise unsavable(value, "Convert it with str().")
-    text = scalar_node(value.as_posix())
-    return replace(text, label=Label.PATH, details=shared_details(class_name))
+    return labels.path(class_name, value.as_posix())
 
 
-def _key_text(key: Any) -> str:
+def _subscript(key: Any) -> str:
     """A key as it would stand between brackets in a program."""
     if isinstance(key, str):
         return json.dumps(key[:_LONGEST_KEY_SHOWN], ensure_ascii=not key.isprintable())

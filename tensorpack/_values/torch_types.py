@@ -11,8 +11,9 @@ from tensorpack._base.errors import refusal
 from tensorpack._tensor import torch_values
 from tensorpack._tensor.arrays import from_value
 from tensorpack._tensor.views import axis_order
-from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, list_node, scalar_node, tensor_node
-from tensorpack._values.context import Details, Restoring, shared_details, unsavable
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode, scalar_node, tensor_node
+from tensorpack._values.context import Details, Restoring, unsavable
 from tensorpack._values.numpy_types import in_axis_order
 
 
@@ -28,18 +29,16 @@ def is_torch_value(value: object) -> bool:
 def to_node(value: Any) -> TreeNode:
     torch = sys.modules["torch"]
     if isinstance(value, torch.dtype):
-        return TreeNode(Kind.TEXT, str(value).removeprefix("torch."), label=Label.TORCH_DTYPE)
+        return labels.torch_dtype(str(value))
     if isinstance(value, torch.device):
-        return TreeNode(Kind.TEXT, str(value), label=Label.TORCH_DEVICE)
+        return labels.torch_device(str(value))
     if isinstance(value, torch.Size):
-        return list_node(map(scalar_node, value), Label.TORCH_SIZE)
+        return labels.torch_size(value)
     if isinstance(value, str):  # `torch.__version__`, which many checkpoints record
         return scalar_node(str.__str__(value))
-    tensor = from_value(value)
-    details = shared_details(
-        **autograd_details(value), axis_order=axis_order(value.shape, value.stride(), 1)
-    )
-    return tensor_node(tensor, Label.TORCH, details)
+    values = tensor_node(from_value(value))
+    order = axis_order(value.shape, value.stride(), 1)
+    return labels.torch_tensor(values, **autograd_details(value), axis_order=order)
 
 
 def autograd_details(tensor: Any) -> dict[str, Any]:

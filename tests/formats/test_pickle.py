@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tests.support import all_facts, facts, peak_megabytes, refused
+from tests.support import all_facts, facts, nested_type, peak_megabytes, refused
 
 W = np.arange(600, dtype=np.float32).reshape(20, 30)
 ARRAYS = {
@@ -95,7 +95,7 @@ def test_every_compression_of_joblib_is_known_by_its_content(method):
 
 
 def test_a_joblib_array_of_an_unknown_type_is_stepped_over_and_reported():
-    nested = np.zeros(3, [("outer", [("inner", "f4")])])
+    nested = np.zeros(3, nested_type(17))
     flat = np.array([(1, 2.5)], [("left", "i8"), ("threshold", "f8")])
     file, notes = pack(joblib_dumps({"nested": nested, "nodes": flat}))
     assert all_facts(file) == all_facts({"nodes.left": flat["left"], "nodes.threshold": [2.5]})

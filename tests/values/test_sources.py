@@ -12,15 +12,12 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import tensorpack
 from tensorpack import TensorPackWarning
 from tests.formats.torch7.torch7_writer import Function, Object, dumps
 from tests.support import SOURCES, all_facts, python, refused
 from tests.values.same import assert_same
-from tests.values.test_generated import ARRAYS, RUNS, SCALARS, containers
 
 W = np.arange(6, dtype=np.float32).reshape(2, 3)
 Point = namedtuple("Point", "x y")
@@ -71,21 +68,6 @@ def test_a_pickle_gives_pythons_and_numpys_own_types(protocol):
         "objects": [cell([[1, "a", W], [None, (2,), 3.5]]), np.ma.masked_less(W, 2)],
     }
     assert_same(unpickled(state, protocol), state)
-
-
-def is_native(array):
-    fields = array.dtype.names or ()
-    return array.dtype.isnative and all(array[field].dtype.isnative for field in fields)
-
-
-PICKLED_ARRAYS = ARRAYS.filter(is_native).filter(lambda array: array.dtype.names is None)
-
-
-@settings(max_examples=25)
-@given(st.recursive(st.one_of(SCALARS, PICKLED_ARRAYS, RUNS), containers, max_leaves=10))
-def test_a_generated_pickle_gives_what_pickle_gives(value):
-    data = pickle.dumps([value], 4)
-    assert_same(restored(data, "file.pkl"), pickle.loads(data))
 
 
 def test_a_shared_value_comes_back_as_one():

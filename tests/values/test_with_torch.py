@@ -87,7 +87,7 @@ def test_a_checkpoint_comes_back_with_its_types_and_metadata(torch):
     assert_same(round_trip(state), state)
 
 
-def test_torch_values_come_back_as_they_were(torch):
+def dense_values(torch):
     values = torch.arange(6.0).reshape(2, 3)
     names = "bool uint8 int16 uint32 float16 bfloat16 float8_e4m3fn float64 complex64"
     state = [values.to(getattr(torch, name)) for name in names.split()]
@@ -100,7 +100,11 @@ def test_torch_values_come_back_as_they_were(torch):
     ]
     state += [torch.nn.Parameter(values + 1), torch.nn.Parameter(values + 2, requires_grad=False)]
     state += [(values + 3).requires_grad_(), values.byte()[:, :2].view(torch.float4_e2m1fn_x2)]
-    state += [torch.bfloat16, torch.device("cuda:1"), torch.Size([2, 3])]
+    return [*state, torch.bfloat16, torch.device("cuda:1"), torch.Size([2, 3])]
+
+
+def test_torch_values_come_back_as_they_were(torch):
+    state = dense_values(torch)
     assert_same(round_trip(state), state)
     assert round_trip(torch.__version__) == torch.__version__
 
@@ -119,17 +123,26 @@ def test_tied_weights_come_back_as_one_tensor(torch):
     assert got["0.weight"] is got["1.weight"]
 
 
-def test_a_sparse_tensor_keeps_its_layout(torch):
+def sparse_values(torch):
     dense = torch.tensor([[0.0, 1, 0, 0], [2, 0, 3, 0]])
     state = [dense.to_sparse(), dense.to_sparse(1), dense.bfloat16().to_sparse_csr()]
     state += [dense.to_sparse_csc(), dense.to_sparse_bsr((1, 2)), dense.to_sparse_bsc((2, 2))]
     state += [torch.sparse_coo_tensor([[1, 1]], [2.0, 3.0], (4,), check_invariants=True)]
     state += [torch.stack([dense, dense]).to_sparse_csr(), torch.nn.Parameter(dense.to_sparse())]
+    return state
+
+
+def test_a_sparse_tensor_keeps_its_layout(torch):
+    state = sparse_values(torch)
     assert_same(round_trip(state), state)
 
     with pytest.warns(tensorpack.TensorPackWarning, match="dicts of parts for 5 sparse arrays"):
         as_numpy = round_trip(state, numpy=True)
-    assert as_numpy[0].toarray().tolist() == as_numpy[4].toarray().tolist() == dense.tolist()
+    assert (
+        as_numpy[0].toarray().tolist()
+        == as_numpy[4].toarray().tolist()
+        == [[0, 1, 0, 0], [2, 0, 3, 0]]
+    )
     assert_same(round_trip(as_numpy[2]), state[2])
 
 

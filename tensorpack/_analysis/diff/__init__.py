@@ -13,13 +13,14 @@ from tensorpack._analysis.diff.causes import find_cause
 from tensorpack._analysis.diff.compare import EXACT, Tolerance, measure
 from tensorpack._analysis.diff.finding import Cause
 from tensorpack._analysis.diff.pairing import Tensors, pair_by_values, pair_tensors
-from tensorpack._analysis.values import is_graph_constant, row_major
+from tensorpack._analysis.values import is_graph_constant
 from tensorpack._base.dtypes import STRING
 from tensorpack._base.errors import refusal
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.options import SourceOptions
 from tensorpack._tensor.core import Shape, Tensor
+from tensorpack._tensor.orders import row_major
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from tensorpack._analysis.diff.compare import EXACT, Tolerance, agree, rounding_
 from tensorpack._analysis.diff.finding import Finding
 from tensorpack._analysis.diff.scale import find_scale
 from tensorpack._analysis.diff.shift import find_shift
-from tensorpack._analysis.values import column_major, rounded, row_major
+from tensorpack._analysis.values import rounded
 from tensorpack._base.dtypes import BY_NAME, STRING
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import CHUNK, ByteOrder, Shape, Tensor, to_array
+from tensorpack._tensor.orders import column_major, row_major
 
 # Every order of six axes of one length. More axes than that would take too long to go through.
 _MOST_PERMUTATIONS = 720

@@ -6,9 +6,10 @@ import numpy as np
 
 from tensorpack._analysis.diff.compare import rounding_tolerance
 from tensorpack._analysis.diff.finding import Finding
-from tensorpack._analysis.values import row_major, to_double
+from tensorpack._analysis.values import to_double
 from tensorpack._base.dtypes import Array
 from tensorpack._tensor.core import CHUNK, Tensor, element_chunks
+from tensorpack._tensor.orders import row_major
 
 # The relative error that is allowed even in float64. The fit subtracts sums of squares, which
 # leaves it half of a double's digits at best.

@@ -8,9 +8,10 @@ import numpy as np
 
 from tensorpack._analysis.diff.compare import Tolerance, agree
 from tensorpack._analysis.diff.finding import Finding
-from tensorpack._analysis.values import element_range, row_major, to_double
+from tensorpack._analysis.values import element_range, to_double
 from tensorpack._base.dtypes import Array
 from tensorpack._tensor.core import CHUNK, Tensor, read_elements
+from tensorpack._tensor.orders import row_major
 
 # The landmarks are chosen from this many values. A rare value suggests few false shifts.
 _LANDMARK_POOL = 256

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from tensorpack._analysis.doctor.likeness import MANTISSA_BITS
 from tensorpack._analysis.doctor.scored import byte_orders_of
-from tensorpack._analysis.values import column_major, rounded_values, row_major
+from tensorpack._analysis.values import rounded_values
 from tensorpack._base.arithmetic import align_down, ceil_div
 from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._io.input import MIB, Input
@@ -19,6 +19,7 @@ from tensorpack._tensor.core import (
     order_matters,
     read_elements,
 )
+from tensorpack._tensor.orders import column_major, row_major
 
 # Every form of a tensor is sampled at its start, so this many elements are read once and shared.
 _SHARED_ELEMENTS = 512

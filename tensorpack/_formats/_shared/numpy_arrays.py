@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorpack._base.arithmetic import ceil_div
-from tensorpack._base.dtypes import BY_NAME, STRING, Array, from_numpy
+from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType, from_numpy
 from tensorpack._base.notes import Topic
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import ABSENT
@@ -24,14 +24,16 @@ from tensorpack._tensor.core import (
     ReadInto,
     Shape,
     Tensor,
-    computed,
+    from_elements,
     from_strings,
-    in_stored_order,
     order_matters,
     read_bytes,
+    read_elements,
     stored,
 )
-from tensorpack._tpk.tree.nodes import Label, TreeNode, record_node
+from tensorpack._tensor.orders import transposed
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode
 
 _BYTE = BY_NAME["uint8"]
 _PYTHON_STRING_OVERHEAD = 64  # bytes, roughly
@@ -98,41 +100,43 @@ def array_fields(
 
 
 def array_node(
-    dtype: np.dtype[Any], shape: Shape, order: Order, nodes: Mapping[tuple[str, ...], TreeNode]
+    dtype: np.dtype[Any],
+    shape: Shape,
+    order: Order,
+    nodes: Mapping[tuple[str, ...], TreeNode],
+    class_name: str | None = None,
 ) -> TreeNode:
     """An array as a tree keeps it. `nodes` has the node of each of its fields' tensors, by path."""
     if dtype.subdtype is not None:
         element, axes = dtype.subdtype
         return array_node(element, (*shape, *axes), "C", nodes)
-    if dtype.names is not None and dtype.fields is not None:
+
+    if dtype.names is not None:
         by_field: defaultdict[str, dict[tuple[str, ...], TreeNode]] = defaultdict(dict)
         for path, node in nodes.items():
             by_field[path[0]][path[1:]] = node
-        columns = {name: array_node(dtype[name], shape, "C", by_field[name]) for name in by_field}
-        offsets = [dtype.fields[name][1] for name in columns]
-        layout = record_node({"shape": shape, "offsets": offsets, "itemsize": dtype.itemsize})
-        return record_node(columns, Label.NUMPY_STRUCTURED, layout)
+        columns = {
+            name: array_node(dtype[name], shape, "C", by_field[name])
+            for name in dtype.names
+            if name in by_field or dtype[name].names == ()
+        }
+        return labels.structured(columns, dtype, shape, class_name)
+
     if () not in nodes:
         return ABSENT
-
-    details: dict[str, Any] = {}
-    if dtype.kind in "mMSU" and dtype.itemsize > 0:
-        details["dtype"] = dtype.str
-    if order == "F" and order_matters(shape) and dtype.kind != "V":
-        details["axis_order"] = list(reversed(range(len(shape))))
-    if not details:
-        return nodes[()]
-    return replace(nodes[()], label=Label.NUMPY, details=record_node(details))
+    if labels.type_text(dtype) is None or dtype.itemsize == 0:
+        return nodes[()]  # Its tensor has another type, or has strings with no width.
+    is_transposed = order == "F" and order_matters(shape)
+    axis_order = tuple(reversed(range(len(shape)))) if is_transposed else None
+    return labels.numpy_array(nodes[()], dtype, class_name, axis_order)
 
 
 def _row_major_reader(read_into: ReadInto, record_size: int, shape: Shape) -> ReadInto:
     """Reads column-major records in row-major order, whatever they hold."""
     records = stored(read_into, 0, _BYTE, (record_size, *shape), order="F")
 
-    def with_bytes_last() -> Array:
-        return np.moveaxis(in_stored_order(records), 0, -1)
-
-    return computed(_BYTE, (*shape, record_size), with_bytes_last).read_into
+    bytes_last = (*range(1, len(shape) + 1), 0)
+    return transposed(records, bytes_last, is_read_whole=True).read_into
 
 
 def _innermost_fields(dtype: np.dtype[Any]) -> Iterator[_Place]:
@@ -198,6 +202,8 @@ def _plain_field(
     element_type = from_numpy(dtype)
     if element_type is STRING:
         return Field(path, _strings(source, read_into, dtype, shape, order))
+    if element_type is not None and element_type.packed:
+        return Field(path, _from_a_byte_each(read_into, element_type, shape, order))
     if element_type is not None:
         return Field(path, stored(read_into, 0, element_type, shape, byteorder, order))
     if dtype.kind != "V":
@@ -205,6 +211,16 @@ def _plain_field(
     if order == "F":
         read_into = _row_major_reader(read_into, dtype.itemsize, shape)
     return Field(path, stored(read_into, 0, _BYTE, (*shape, dtype.itemsize)), _RAW_BYTES)
+
+
+def _from_a_byte_each(read_into: ReadInto, dtype: DType, shape: Shape, order: Order) -> Tensor:
+    """The tensor for an array of a type such as int4, of which NumPy has one element in a byte."""
+    codes = stored(read_into, 0, _BYTE, shape, order=order)
+
+    def elements(start: int, stop: int) -> Array:
+        return read_elements(codes, start, stop).view(dtype.numpy)
+
+    return from_elements(dtype, shape, elements, order)
 
 
 def _strings(
@@ -220,4 +236,7 @@ def _strings(
         code_points = padded.view(np.dtype(np.uint32).newbyteorder(dtype.byteorder))
         if code_points.max(initial=0) > sys.maxunicode:
             raise source.error("an array of text is damaged (it has a character outside Unicode)")
-    return from_strings(padded.view(dtype).reshape(shape, order=order))
+    text = padded.view(dtype).reshape(shape, order=order)
+    if source.options.tree and not labels.fits_in_strings(text):
+        return labels.code_units(text)
+    return from_strings(text)

@@ -1,5 +1,6 @@
-"""List modules that hold one another, each once and with no recursion."""
+"""Go through modules that hold one another, each once and with no recursion."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,11 +18,12 @@ class Held(NamedTuple):
     name: str
     value: Any
     inputs: tuple[str, ...] = ()
+    depth: int = 0  # how many modules hold it
 
 
 @dataclass(frozen=True)
 class Opened:
-    """What a value holds. It has a `layer` if it is a module, whose depth the walk fills in."""
+    """What a value holds. It has a `layer` if it is a module, whose depth is filled in later."""
 
     parts: Sequence[Held]
     layer: OutlineLayer | None = None
@@ -33,26 +35,44 @@ def in_sequence(parts: Sequence[Held]) -> list[Held]:
     return [part._replace(inputs=(source,)) for part, source in zip(parts, sources, strict=False)]
 
 
-def nested_layers(
-    source: Source, root: Held, content_of: Callable[[Held], Opened]
-) -> Iterator[OutlineLayer]:
-    """Each module below `root`, depth first. One that is met again is not entered again."""
-    # Each value is kept beside its layer, so that its `id` cannot be used again.
-    seen: dict[int, tuple[Any, OutlineLayer | None]] = {}
-    pending = [(root, 0)]
+def each_once(
+    root: Held, parts_of: Callable[[Held], Sequence[Held]], nearest_first: bool = False
+) -> Iterator[tuple[Held, bool]]:
+    """Each value below `root`, and whether it is new. One that is met again is not entered again.
+
+    The order is depth first, or with `nearest_first`, that of the shortest paths.
+    """
+    seen: dict[int, Any] = {}  # Each value is kept, so that its `id` cannot be used again.
+    pending = deque([root])
     while pending:
-        part, depth = pending.pop()
-        if id(part.value) in seen:
-            _, first = seen[id(part.value)]
-            if first is not None:
-                name = part.name
-                yield OutlineLayer(name, first.kind, depth, inputs=part.inputs, same_as=first.name)
-            continue
-        content = content_of(part)
-        seen[id(part.value)] = (part.value, content.layer)
-        if content.layer is not None:
-            yield replace(content.layer, depth=depth, inputs=part.inputs)
-            depth += 1
+        held = pending.popleft() if nearest_first else pending.pop()
+        is_new = id(held.value) not in seen
+        if is_new:
+            seen[id(held.value)] = held.value
+            parts = parts_of(held)
+            pending += parts if nearest_first else reversed(parts)
+        yield held, is_new
+
+
+def nested_layers(
+    source: Source, root: Held, open_value: Callable[[Held], Opened]
+) -> Iterator[OutlineLayer]:
+    """The layer of each module below `root`. One that is met again refers to its first place."""
+    layers: dict[int, OutlineLayer] = {}
+
+    def parts_of(held: Held) -> list[Held]:
+        opened = open_value(held)
         # Names repeat their holders' names, so they can outgrow the file.
-        source.count_output(sum(len(inner.name) for inner in content.parts))
-        pending += [(inner, depth) for inner in reversed(content.parts)]
+        source.count_output(sum(len(part.name) for part in opened.parts))
+        if opened.layer is not None:
+            layers[id(held.value)] = opened.layer
+        depth = held.depth + (opened.layer is not None)
+        return [part._replace(depth=depth) for part in opened.parts]
+
+    for held, is_new in each_once(root, parts_of):
+        layer = layers.get(id(held.value))
+        if layer is None:
+            continue
+        if not is_new:
+            layer = OutlineLayer(held.name, layer.kind, 0, same_as=layer.name)
+        yield replace(layer, depth=held.depth, inputs=held.inputs)

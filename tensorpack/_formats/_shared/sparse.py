@@ -1,4 +1,4 @@
-"""Sparse tensors as dense tensors, which are made a range at a time, or as parts of a tree.
+"""Sparse tensors as dense tensors, which are made a range at a time.
 
 `dense` takes each entry's position as one row-major number. `flat_positions` makes those numbers
 from an index on each axis, and `expand_pointers` makes such indices from compressed rows.
@@ -9,7 +9,7 @@ sorted in memory. Indices are checked on the first read, before any value is ret
 
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -24,14 +24,13 @@ from tensorpack._tensor.core import (
     ReadElements,
     Shape,
     Tensor,
-    arranged,
     computed,
     from_elements,
     from_strings,
     read_elements,
     to_array,
 )
-from tensorpack._tpk.tree.nodes import Label, TreeNode, record_node, tensor_node
+from tensorpack._tensor.orders import arranged
 
 _INT64 = BY_NAME["int64"]
 _POINTER_SIZE = 8
@@ -65,14 +64,6 @@ def dense(
         source.check_expansion(_POINTER_SIZE * row_count * row_length)
         return from_strings(_dense_strings(entries, row_count).reshape(shape))
     return from_elements(values.dtype, shape, _DenseReader(entries, values.dtype).elements)
-
-
-def stored_node(
-    format: str, shape: Shape, parts: Mapping[str, Tensor], details: TreeNode | None = None
-) -> TreeNode:
-    """A sparse tensor as a tree keeps it, from the tensors that SPEC.md lists for its format."""
-    nodes = {key: tensor_node(tensor) for key, tensor in parts.items()}
-    return record_node({"format": format, "shape": shape, **nodes}, Label.SPARSE, details)
 
 
 def checked_indices(source: Source, name: str, indices: Tensor, limit: int) -> Tensor:

@@ -12,6 +12,7 @@ from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats.caffe.blobs import read_blobs
 from tensorpack._formats.caffe.layers import describe
 from tensorpack._formats.caffe.records import Record, layer_records
+from tensorpack._formats.table import Abilities
 from tensorpack._source.source import Source
 from tensorpack._source.walk import SCRATCH
 
@@ -45,3 +46,6 @@ def _add_layer(source: Source, record: Record) -> None:
             source.add(f"{name}_diff", blob.gradient)
         else:
             source.report(SCRATCH, f"{name}_diff")
+
+
+ABILITIES = Abilities(read=read)

@@ -10,9 +10,8 @@ values. `items` has that record, and nests the items as the state was nested.
 
 from tensorpack._base.signature_checks import resembles_tpk
 from tensorpack._formats.dcp import checked, stock
+from tensorpack._formats.table import Abilities
 from tensorpack._source.source import Source
-
-__all__ = ["read", "verify"]
 
 
 def read(source: Source) -> None:
@@ -32,3 +31,6 @@ def verify(source: Source) -> None:
 
 def _is_stock(source: Source) -> bool:
     return not source.name.endswith(".tpk") and not resembles_tpk(source.file.head())
+
+
+ABILITIES = Abilities(read=read)

@@ -14,7 +14,6 @@ from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.reading.tpk_file import TpkFile
-from tensorpack._tpk.tree.naming import key_text
 from tensorpack._tpk.tree.nodes import Kind, TreeNode, all_nodes, replace_tensors
 
 _BYTES_FOR_A_NODE = 200  # roughly, in memory
@@ -82,7 +81,6 @@ def _describe(value: Any) -> Vertex:
     if value.kind is Kind.TENSOR:
         return TensorLeaf(value.value)
     if value.kind is Kind.DICT:
-        items = enumerate(value.items())
-        return Branch([Edge(key_text(key, at), child) for at, (key, child) in items])
+        return Branch([Edge(step, child) for step, child in value.entries()])
     children = [child.value if child.kind <= Kind.TEXT else child for child in value.children]
     return Branch(sequence_edges(children))

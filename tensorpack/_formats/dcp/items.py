@@ -13,7 +13,8 @@ from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.joined import Pieces, from_pieces, overlap
-from tensorpack._tpk.tree.nodes import Label, TreeNode, list_node
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode, list_node
 
 Steps: TypeAlias = tuple[str | int, ...]  # keys of dicts, and positions in lists
 
@@ -56,7 +57,7 @@ def whole_tensor(source: Source, item: Item, piece: Callable[[int], Tensor]) -> 
     pieces = Pieces(item.starts, item.sizes, piece, partial(_overlap_error, source, item))
     tensor = from_pieces(dtype, item.shape, pieces)
     tensor, topic = converted(tensor, torch_type, "little")
-    return TensorLeaf(tensor, topic, label=Label.TORCH)
+    return TensorLeaf(tensor, topic, add_label=labels.torch_tensor)
 
 
 def check_no_overlap(source: Source, items: Iterable[Item]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorpack._base.notes import Topic
 from tensorpack._formats.gguf.header import FilePart, read_contents
+from tensorpack._formats.table import Abilities
 from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import from_strings
@@ -97,3 +98,6 @@ def _fits_metadata(value: Any) -> bool:
 
 def _bytes_of(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+ABILITIES = Abilities(read=read)

@@ -5,24 +5,22 @@ These are the *forms* of `_source.tree_builder`.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensorpack._base.dtypes import Array
 from tensorpack._source.graph import Edge
-from tensorpack._source.tree_builder import TreeBuilder, present_dict
-from tensorpack._tensor.arrays import from_array
+from tensorpack._source.tree_builder import TreeBuilder, present
 from tensorpack._tensor.core import Shape, Tensor, read_elements
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import (
-    Label,
     TreeNode,
     cell_node,
     list_node,
     scalar_node,
     struct_node,
-    tensor_node,
+    struct_steps,
 )
 
 _PYTHON_NUMBERS = ("float64", "complex128", "int64", "bool")
@@ -33,15 +31,15 @@ _LARGEST_UTF16_UNIT = 0xFFFF
 def number_form(make_tensor: Callable[[str], Tensor], builder: TreeBuilder) -> TreeNode:
     """A 1x1 array is one of Python's numbers, or else a NumPy scalar."""
     tensor = make_tensor(builder.path)
-    node = scalar_node(read_elements(tensor, 0, 1).item())
+    number = read_elements(tensor, 0, 1)[0]
     if tensor.dtype.name in _PYTHON_NUMBERS:
-        return node
-    return replace(node, label=Label.NUMPY, details=builder.details({"dtype": tensor.dtype.name}))
+        return scalar_node(number.item())
+    return labels.numpy_scalar(number)
 
 
 def strings_form(shape: Shape, texts: Sequence[str | None], builder: TreeBuilder) -> TreeNode:
     """A string array, from its texts down the columns. None is a missing string."""
-    return cell_node(shape, map(scalar_node, texts), Label.MATLAB_STRING)
+    return labels.string_array(shape, texts)
 
 
 def map_form(
@@ -54,7 +52,7 @@ def map_form(
     key_nodes = (scalar_node(key if isinstance(key, str) else key.item()) for key in keys)
     values = (builder.node(edge.child, edge.key) for edge in edges)
     items = zip(key_nodes, values, strict=True)
-    return present_dict(items, Label.MATLAB_MAP, builder.details(types))
+    return labels.matlab_map(present(items), types)
 
 
 def cell_form(shape: Shape, items: Sequence[Any], builder: TreeBuilder) -> TreeNode:
@@ -67,10 +65,8 @@ def cell_form(shape: Shape, items: Sequence[Any], builder: TreeBuilder) -> TreeN
 def struct_array_form(
     shape: Shape, fields: Sequence[str], items: Sequence[Any], builder: TreeBuilder
 ) -> TreeNode:
-    nodes = []
-    for position, item in enumerate(items):
-        element, field = divmod(position, len(fields))
-        nodes.append(builder.node(item, f"{element}.{fields[field]}"))
+    steps = struct_steps(shape, fields)
+    nodes = [builder.node(item, step) for item, step in zip(items, steps, strict=True)]
     return struct_node(shape, fields, nodes)
 
 
@@ -80,4 +76,4 @@ def char_form(units: Array, texts: list[str], builder: TreeBuilder) -> TreeNode:
     if largest > _LARGEST_UTF16_UNIT:  # in UTF-16, its rows would differ in length
         return list_node(map(scalar_node, texts))
     is_utf8 = units.dtype.itemsize == 1 and largest > _LARGEST_ASCII
-    return tensor_node(from_array(units.astype(np.uint8 if is_utf8 else np.uint16)), Label.CHAR)
+    return labels.char_array(units.astype(np.uint8 if is_utf8 else np.uint16))

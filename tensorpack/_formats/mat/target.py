@@ -6,14 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tensorpack._base.dtypes import STRING, Array
+from tensorpack._base.dtypes import STRING, Array, DType
 from tensorpack._base.errors import import_extra, refusal
 from tensorpack._base.names import UniqueNames
-from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats._shared.fitting import widened
+from tensorpack._base.notes import Note, NoteLog, Topic, summarize
+from tensorpack._formats._shared.fitting import TargetRules, common_type, fit_tensors
 from tensorpack._io.output import atomic_file
 from tensorpack._tensor.core import Attrs, Tensor, in_stored_order
-from tensorpack._tensor.transforms.names import ties
 
 # SciPy's own header has the time in it, so equal tensors would give different files. SciPy writes
 # no header once a file has content. The version and the letters "MI" are in native byte order.
@@ -35,11 +34,6 @@ _RENAMED = Topic(
     "Changed 1 name, to make it a MATLAB variable",
     "Changed {count} names, to make them MATLAB variables",
 )
-WIDENED = Topic(
-    "converted",
-    "Widened 1 tensor exactly, because MATLAB lacks its type",
-    "Widened {count} tensors exactly, because MATLAB lacks their types",
-)
 AS_COLUMNS = Topic(
     "converted",
     "Wrote 1 vector or scalar as a column",
@@ -50,11 +44,6 @@ AS_BYTES = Topic(
     "Wrote the strings that are not plain ASCII as uint8, in 1 tensor",
     "Wrote the strings that are not plain ASCII as uint8, in {count} tensors",
 )
-_TIES_COPIED = Topic(
-    "converted",
-    "Wrote 1 tied tensor as a copy, because a MAT file has no ties",
-    "Wrote {count} tied tensors as copies, because a MAT file has no ties",
-)
 _METADATA_LEFT_OUT = Topic(
     "left_out",
     "Left out 1 metadata value that is not plain ASCII text",
@@ -62,10 +51,21 @@ _METADATA_LEFT_OUT = Topic(
 )
 
 
+def _type_for(tensor: Tensor) -> DType:
+    is_narrow = not tensor.dtype.in_numpy or tensor.dtype.name == "float16"
+    return common_type(tensor.dtype) if is_narrow else tensor.dtype
+
+
+RULES = TargetRules("a MAT file", _type_for, least_rank=2, reshaping=AS_COLUMNS)
+
+
 def write(target: str, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
     """Write each tensor, and then each metadata value that is plain text, as a variable."""
     scipy_io = import_extra("scipy.io", "mat", "writing a MAT file", target)
-    holdable = {name: in_a_type_of_matlab(target, name, tensor) for name, tensor in tensors.items()}
+    log = NoteLog()
+    fitted = fit_tensors(target, tensors, RULES, log)
+    for name, tensor in fitted.items():
+        check_size(target, name, tensor)
     texts = {key: value for key, value in sorted(metadata.items()) if is_plain_text(value)}
     names = [*tensors, *texts]
     variables = variable_names(names)
@@ -75,7 +75,7 @@ def write(target: str, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[N
     written_as_bytes = []
     with atomic_file(target) as file:
         file.write(HEADER)
-        for variable, (name, tensor) in zip(tensor_variables, holdable.items(), strict=True):
+        for variable, (name, tensor) in zip(tensor_variables, fitted.items(), strict=True):
             array = as_matrix(tensor)
             if tensor.dtype is STRING and not all(map(is_plain_text, array.flat)):
                 encode_other_text(array)
@@ -88,26 +88,13 @@ def write(target: str, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[N
         for name, variable in zip(names, variables, strict=True)
         if name != variable
     ]
-    widened_names = [
-        f"{name} to {tensor.dtype.name}"
-        for name, tensor in holdable.items()
-        if tensor.dtype is not tensors[name].dtype
-    ]
-    columns = [name for name, tensor in tensors.items() if len(tensor.shape) < 2]
-    return [
-        *summarize(_RENAMED, renamed),
-        *summarize(WIDENED, widened_names),
-        *summarize(AS_COLUMNS, columns),
-        *summarize(AS_BYTES, written_as_bytes),
-        *summarize(_TIES_COPIED, ties(tensors)),
-        *summarize(_METADATA_LEFT_OUT, [key for key in metadata if key not in texts]),
-    ]
+    log.extend(AS_BYTES, written_as_bytes)
+    log.extend(_METADATA_LEFT_OUT, [key for key in metadata if key not in texts])
+    return summarize(_RENAMED, renamed) + log.notes()
 
 
-def in_a_type_of_matlab(target: str, name: str, tensor: Tensor) -> Tensor:
-    """The tensor in a type that MATLAB has. It is refused if no variable is large enough."""
-    if not tensor.dtype.in_numpy or tensor.dtype.name == "float16":
-        tensor = widened(tensor)
+def check_size(target: str, name: str, tensor: Tensor) -> None:
+    """Refuse a tensor if no variable is large enough."""
     size = tensor.nbytes
     if tensor.dtype is STRING:
         size += _STRING_OVERHEAD * tensor.size
@@ -119,7 +106,6 @@ def in_a_type_of_matlab(target: str, name: str, tensor: Tensor) -> Tensor:
             f"tensor {name!r} is past the 2 GiB that a MAT variable can hold",
             "Read the .tpk in MATLAB with tpk_read instead.",
         )
-    return tensor
 
 
 def as_matrix(tensor: Tensor) -> Array:

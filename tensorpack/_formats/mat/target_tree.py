@@ -10,11 +10,12 @@ import numpy as np
 from tensorpack._base.dtypes import STRING, Array
 from tensorpack._base.errors import import_extra, refusal
 from tensorpack._base.notes import Note, NoteLog, Topic
+from tensorpack._formats._shared.fitting import fit_tensor
 from tensorpack._formats.mat import target as flat
 from tensorpack._io.output import atomic_file
 from tensorpack._tensor.arrays import from_value
 from tensorpack._tensor.core import Shape, Tensor
-from tensorpack._tpk.tree.naming import ROOT_NAME, key_text
+from tensorpack._tpk.tree.naming import ROOT_NAME
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode
 
 Path = tuple[str, ...]
@@ -79,7 +80,7 @@ class _Converter:
 
     def fields(self, node: TreeNode, path: Path) -> dict[str, TreeNode]:
         """A dict's values, each under an identifier for its key."""
-        keys = [key_text(key, position) for position, (key, _) in enumerate(node.items())]
+        keys = [step for step, _ in node.entries()]
         values = (value for _, value in node.items())
         return dict(zip(self._identifiers(keys, path), values, strict=True))
 
@@ -116,9 +117,10 @@ class _Converter:
         if node.kind is Kind.TENSOR:
             return self._tensor(node, path)
         if node.kind is Kind.LIST:
-            return self._cell((1, len(node.children)), node.children, path)
+            return _object_array((1, len(node.children)), self._values(node, path))
         if node.kind is Kind.CELL:
-            return self._cell(node.value, node.children, path)
+            self._check_shape(node.value, path)
+            return _object_array(node.value, self._values(node, path))
         if node.kind is Kind.STRUCT:
             return self._struct_array(node, path)
         if node.label == Label.SPARSE:
@@ -169,11 +171,11 @@ class _Converter:
         return array
 
     def _matrix(self, tensor: Tensor, path: Path) -> Array:
-        holdable = flat.in_a_type_of_matlab(self._target, ".".join(path), tensor)
-        if holdable.dtype is not tensor.dtype:
-            self._report(flat.WIDENED, path)
-        self._count(holdable.nbytes, path)
-        array = flat.as_matrix(holdable)
+        name = ".".join(path)
+        fitted = fit_tensor(self._target, name, tensor, flat.RULES, self.log)
+        flat.check_size(self._target, name, fitted)
+        self._count(fitted.nbytes, path)
+        array = flat.as_matrix(fitted)
         if tensor.dtype is STRING and not all(map(flat.is_plain_text, array.flat)):
             flat.encode_other_text(array)
             self._report(flat.AS_BYTES, path)
@@ -190,10 +192,8 @@ class _Converter:
             return np.array("")
         return np.ascontiguousarray(units, np.uint32).view(f"U{units.shape[-1]}")[..., 0]
 
-    def _cell(self, shape: Shape, nodes: Sequence[TreeNode], path: Path) -> Array:
-        self._check_shape(shape, path)
-        values = [self._value(node, (*path, str(at))) for at, node in enumerate(nodes)]
-        return _object_array(shape, values)
+    def _values(self, node: TreeNode, path: Path) -> list[Any]:
+        return [self._value(value, (*path, step)) for step, value in node.entries()]
 
     def _struct_array(self, node: TreeNode, path: Path) -> Any:
         self._check_shape(node.value, path)
@@ -202,10 +202,10 @@ class _Converter:
             if math.prod(node.value) != 1:
                 self._report(_NEAREST, path)
             return {}
+        values = self._values(node, path)
         array = np.empty(_matrix_shape(node.value), [(field, object) for field in fields])
         for position, field in enumerate(fields):
-            column = node.children[1 + position :: len(fields)]
-            array[field] = self._cell(node.value, column, (*path, field))
+            array[field] = _object_array(node.value, values[position :: len(fields)])
         return array
 
     def _sparse(self, node: TreeNode, path: Path) -> Any:
@@ -221,7 +221,7 @@ class _Converter:
         if wide.dtype != matrix.dtype:
             if matrix.dtype.kind in "iu" and abs(wide.data).max(initial=0) >= _EXACT_DOUBLES:
                 return None
-            self._report(flat.WIDENED, path)
+            self.log.add(flat.RULES.widening, f"{'.'.join(path)} to {wide.dtype.name}")
         return wide
 
 

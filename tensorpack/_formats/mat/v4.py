@@ -27,6 +27,7 @@ from tensorpack._tensor.core import (
     to_array,
 )
 from tensorpack._tensor.views import strided
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode
 
 _HEADER_SIZE = 20
@@ -171,8 +172,7 @@ def _sparse(source: Source, table: Tensor) -> TensorLeaf:
         pairs = zip(axes, shape, strict=True)
         checked = [sparse.checked_indices(source, name, axis, length) for axis, length in pairs]
         entries = values.in_class(source, _numbers(columns[2:]), name)
-        parts = {"indices": sparse.stacked(checked), "values": entries}
-        return sparse.stored_node("coo", shape, parts)
+        return labels.sparse("coo", shape, [sparse.stacked(checked), entries])
 
     source.has_structure = True
     return TensorLeaf(make_dense, form=keep_sparse)

@@ -19,7 +19,8 @@ from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, V
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Shape, Tensor, from_elements, read_elements
-from tensorpack._tpk.tree.nodes import Label, TreeNode, record_node, tensor_node
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode, tensor_node
 
 # Past the limit of a .tpk, so that such an array is refused by name, and not as damage.
 MOST_DIMENSIONS = 1024
@@ -130,12 +131,12 @@ def full_array(source: Source, numbers: Numbers) -> TensorLeaf:
 
 def _two_parts(source: Source, numbers: Numbers, builder: TreeBuilder) -> TreeNode:
     """The form of an array of complex integers, for which there is no element type."""
-    parts = {
-        key: tensor_node(in_class(source, Numbers(numbers.class_type, part), builder.path))
-        for key, part in (("real", numbers.real), ("imag", numbers.imaginary))
+    real, imaginary = (
+        tensor_node(in_class(source, Numbers(numbers.class_type, part), builder.path))
+        for part in (numbers.real, numbers.imaginary)
         if part is not None
-    }
-    return record_node(parts, Label.MATLAB_COMPLEX)
+    )
+    return labels.complex_integers(real, imaginary)
 
 
 def _holds_every_value(class_type: DType, stored_type: DType) -> bool:
@@ -164,12 +165,10 @@ def sparse_matrix(
         name = builder.path
         source.check_shape(name, shape)
         starts = _first(column_starts, shape[1] + 1)
-        parts = {
-            "pointers": sparse.checked_indices(source, name, starts, count + 1),
-            "indices": sparse.checked_indices(source, name, _first(rows, count), shape[0]),
-            "values": _first(in_class(source, numbers, name), count),
-        }
-        return sparse.stored_node("csc", shape, parts)
+        pointers = sparse.checked_indices(source, name, starts, count + 1)
+        indices = sparse.checked_indices(source, name, _first(rows, count), shape[0])
+        entries = _first(in_class(source, numbers, name), count)
+        return labels.sparse("csc", shape, [pointers, indices, entries])
 
     source.has_structure = True
     return TensorLeaf(make_dense, form=keep_sparse)

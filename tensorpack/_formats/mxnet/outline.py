@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensorpack._formats import mxnet
 from tensorpack._formats._shared.outline import OutlineLayer
+from tensorpack._formats.mxnet.reading import read
 from tensorpack._formats.mxnet.symbol import settings_of, symbol_file_name
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source
@@ -14,10 +14,10 @@ from tensorpack._tensor.core import Tensor
 _VARIABLE = "null"  # the operator of a node that is an input or a parameter
 
 
-def layers(source: Source) -> list[OutlineLayer]:
+def list_layers(source: Source) -> list[OutlineLayer]:
     file = source.file
     if not file.head().lstrip().startswith(b"{"):
-        mxnet.read(source)
+        read(source)
         file = _symbol_beside(source)
     with source.parsing("its symbol"):
         return _layers(json.loads(file.read(0, file.size)), source.tensors)

@@ -13,12 +13,14 @@ A model is read in these steps:
 `output` streams any model's values into its file.
 """
 
-from tensorpack._formats.onnx.into import write_into
+from tensorpack._formats.onnx.outline import list_layers
 from tensorpack._formats.onnx.reading import list_tensors
+from tensorpack._formats.table import Abilities
 from tensorpack._source.source import Source
-
-__all__ = ["read", "write_into"]
 
 
 def read(source: Source) -> None:
     list_tensors(source)
+
+
+ABILITIES = Abilities(read=read, list_layers=list_layers)

@@ -13,14 +13,8 @@ from tensorpack._formats._shared.fitting import common_type
 from tensorpack._formats.onnx.graph import GraphValue
 from tensorpack._formats.onnx.reading import ListedNames
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import (
-    Shape,
-    Tensor,
-    arranged,
-    element_chunks,
-    from_elements,
-    read_elements,
-)
+from tensorpack._tensor.core import Shape, Tensor, element_chunks, from_elements, read_elements
+from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.quantized import QUANTIZED_SUFFIX
 
 _CHANGED = Topic("changed", "Changed 1 tensor in the model", "Changed {count} tensors in the model")

@@ -18,7 +18,7 @@ _BARE_TYPES = ("FLOAT", "INT", "STRING", "FLOATS", "INTS", "STRINGS")
 _TENSOR_FIELDS = {"TENSOR": "t", "SPARSE_TENSOR": "sparse_tensor"}
 
 
-def layers(source: Source) -> Iterator[OutlineLayer]:
+def list_layers(source: Source) -> Iterator[OutlineLayer]:
     skeleton = Skeleton(source)
     model = skeleton.root
     if class_name(model) != "ModelProto":

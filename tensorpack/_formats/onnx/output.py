@@ -19,7 +19,8 @@ from tensorpack._io.output import atomic_file
 from tensorpack._source.options import SourceOptions
 from tensorpack._source.source import Source
 from tensorpack._tensor.chunks import copy_bytes
-from tensorpack._tensor.core import Tensor, arranged, to_array
+from tensorpack._tensor.core import Tensor, to_array
+from tensorpack._tensor.orders import arranged
 
 MAX_MODEL = 2047 * MIB  # protobuf parses no message of 2 GiB
 _ALWAYS_INSIDE = 1024  # bytes; shape inference reads small tensors, and only from the model itself

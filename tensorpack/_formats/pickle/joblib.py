@@ -6,7 +6,7 @@ from typing import Any
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.unpickling.machine import Cursor, load
 from tensorpack._formats._shared.unpickling.ndarrays import array_record
-from tensorpack._formats._shared.unpickling.numpy_dtypes import element_size
+from tensorpack._formats._shared.unpickling.numpy_records import element_size
 from tensorpack._formats._shared.unpickling.records import Record, Span, fields_of, integers
 from tensorpack._io.input import Input
 from tensorpack._source.graph import Omitted
@@ -46,4 +46,6 @@ def array_of_wrapper(source: Source, file: Input, cursor: Cursor, record: Record
     data = Span(file, start, size * math.prod(shape))
     file.check_range(start, len(data))
     cursor.seek(start + len(data))
-    return array_record(shape, fields["dtype"], fields["order"] == "F", data)
+    return array_record(
+        fields.get("subclass"), shape, fields["dtype"], fields["order"] == "F", data
+    )

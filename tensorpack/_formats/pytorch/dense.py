@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,10 @@ from tensorpack._formats.pytorch.storages import Storage, checked_count, dtype_f
 from tensorpack._source.graph import Omitted, TensorLeaf
 from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
-from tensorpack._tensor.core import (
-    ByteOrder,
-    Order,
-    Shape,
-    Tensor,
-    arranged,
-    from_elements,
-    read_elements,
-    stored,
-)
-from tensorpack._tensor.views import axis_order, dense_strides, elements_reached, strided
-from tensorpack._tpk.tree.nodes import Label
+from tensorpack._tensor.core import ByteOrder, Shape, Tensor, from_elements, read_elements, stored
+from tensorpack._tensor.orders import arranged
+from tensorpack._tensor.views import axis_order, elements_reached, is_dense, strided
+from tensorpack._tpk.tree import labels
 
 REBUILD = "torch._utils._rebuild_"  # how the name of each function that makes a tensor starts
 DENSE_MAKERS = (f"{REBUILD}tensor", f"{REBUILD}tensor_v2", f"{REBUILD}tensor_v3")
@@ -114,17 +107,9 @@ def view(
     check_view(source, offset, shape, strides, storage.count(dtype))
 
     has_all_elements = dtype.nbytes(math.prod(shape)) == storage.nbytes
-    has_no_gaps = is_contiguous(shape, strides, "C") or is_contiguous(shape, strides, "F")
+    has_no_gaps = is_dense(shape, strides, "C") or is_dense(shape, strides, "F")
     elements = storage.elements(dtype, read_through=in_order and has_all_elements and has_no_gaps)
     return strided(elements, offset, shape, strides)
-
-
-def is_contiguous(shape: Shape, strides: Shape, order: Order) -> bool:
-    """Whether a view's elements lie in that order, with no gaps."""
-    if 0 in shape:
-        return True
-    axes = zip(shape, strides, dense_strides(shape, order), strict=True)
-    return all(length == 1 or stride == dense for length, stride, dense in axes)
 
 
 def check_view(source: Source, offset: int, shape: Shape, strides: Shape, count: int) -> None:
@@ -151,13 +136,11 @@ def dense_leaf(
     elements = view(source, storage, dtype, args[1:4], in_order)
     tensor, topic = converted(elements, torch_type, storage.blob.byteorder)
     tensor = _with_lazy_signs(tensor, _lazy_signs(maker, args))
-    details = None
-    if source.options.tree:
-        details = {
-            "requires_grad": args[4:5] == (True,),
-            "axis_order": axis_order(integers(args[2]), integers(args[3]), 1),
-        }
-    return TensorLeaf(tensor, topic, label=Label.TORCH, details=details)
+    if not source.options.tree:
+        return TensorLeaf(tensor, topic)
+    order = axis_order(integers(args[2]), integers(args[3]), 1)
+    add_label = partial(labels.torch_tensor, requires_grad=args[4:5] == (True,), axis_order=order)
+    return TensorLeaf(tensor, topic, add_label=add_label)
 
 
 def stored_elements(source: Source, record: Any) -> Tensor:

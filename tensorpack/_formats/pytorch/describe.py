@@ -4,7 +4,7 @@ Libraries often save a part of their state first, and put the resulting bytes in
 Those bytes are read as inertly as the file around them, and count towards the same limits.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,8 @@ from tensorpack._source.build import ObjectGraph
 from tensorpack._source.graph import Branch, Edge, Plain, Vertex
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
-from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, list_node, scalar_node
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode, scalar_node
 
 _SMALL_VALUES = ("torch.torch_version.TorchVersion", "torch.Size", "torch.device")
 _ZIP_START = b"PK\x03\x04"
@@ -66,7 +67,7 @@ def _element_type(value: Global) -> Plain | None:
     torch_type = value.name.removeprefix("torch.")
     if torch_type == value.name or dtype_for(torch_type) is None:
         return None
-    return Plain(value.name, lambda _: TreeNode(Kind.TEXT, torch_type, label=Label.TORCH_DTYPE))
+    return Plain(value.name, lambda _: labels.torch_dtype(torch_type))
 
 
 def _small_value_form(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode:
@@ -74,10 +75,9 @@ def _small_value_form(record: Record, edges: list[Edge], builder: TreeBuilder) -
         case "torch.torch_version.TorchVersion", (str(version),):
             return scalar_node(version)
         case "torch.Size", _:
-            return list_node(map(scalar_node, integers(record)), Label.TORCH_SIZE)
+            return labels.torch_size(integers(record))
         case "torch.device", (str(kind), *index):
-            text = ":".join([kind, *map(str, integers(index))])
-            return replace(scalar_node(text), label=Label.TORCH_DEVICE)
+            return labels.torch_device(":".join([kind, *map(str, integers(index))]))
     return object_form(record, edges, builder)
 
 

@@ -11,8 +11,9 @@ from tensorpack._formats._shared.unpickling.records import Record, fields_of, pa
 from tensorpack._formats.pytorch import layers
 from tensorpack._formats.pytorch.dense import from_numbers
 from tensorpack._source.graph import Edge, Omitted, TensorLeaf
-from tensorpack._source.tree_builder import TreeBuilder, object_node
-from tensorpack._tpk.tree.nodes import Label, TreeNode
+from tensorpack._source.tree_builder import TreeBuilder
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode, record_items
 
 # Gives the settings that are declared in the code of a scripted class.
 ClassConstants: TypeAlias = Callable[[str], Mapping[str, Any]]
@@ -92,7 +93,9 @@ def module_edges(record: Record, class_constants: ClassConstants | None) -> list
         if type(value) is Record and _is_replaced(key, names):
             edges.append(Edge(key, Omitted(_STALE_CACHES)))
         elif is_quantized and key in _QUANTIZER_TYPES and type(value) in (int, float):
-            leaf = TensorLeaf(from_numbers(value, _QUANTIZER_TYPES[key]), label=Label.TORCH)
+            leaf = TensorLeaf(
+                from_numbers(value, _QUANTIZER_TYPES[key]), add_label=labels.torch_tensor
+            )
             edges.append(Edge(key, leaf, STATE))
         elif is_quantized and key in _PACKED_ATTRIBUTES:
             edges += _packed_edges(key, value)
@@ -120,7 +123,7 @@ def module_form(record: Record, edges: list[Edge], builder: TreeBuilder) -> Tree
         is_setting = value is None or type(value) in (bool, int, float, str)
         if is_setting and not key.startswith("_"):
             fields.setdefault(key, value)
-    return object_node(record.name or "torch.nn.Module", fields)
+    return labels.instance(record.name or "torch.nn.Module", record_items(fields))
 
 
 def _table_edges(fields: dict[str, Any]) -> list[Edge]:

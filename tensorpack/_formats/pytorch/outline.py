@@ -11,9 +11,9 @@ from tensorpack._formats._shared.outline import MOST_ITEMS, OutlineLayer, Settin
 from tensorpack._formats._shared.outline_nested import Held, Opened, in_sequence, nested_layers
 from tensorpack._formats._shared.unpickling.objects import object_edges, sequence_edges
 from tensorpack._formats._shared.unpickling.records import Global, Record, fields_of
-from tensorpack._formats.pytorch import saved_value
 from tensorpack._formats.pytorch.describe import add_value
 from tensorpack._formats.pytorch.modules import ClassConstants, class_path_of, module_edges
+from tensorpack._formats.pytorch.reading import saved_value
 from tensorpack._source.graph import Edge
 from tensorpack._source.source import Source
 
@@ -21,10 +21,10 @@ _SEQUENTIAL = "torch.nn.modules.container.Sequential"
 _LARGEST_INTEGER = 1 << 64
 
 
-def layers(source: Source) -> Iterator[OutlineLayer]:
+def list_layers(source: Source) -> Iterator[OutlineLayer]:
     root, class_constants = saved_value(source)
     add_value(source, "", root, class_constants)  # This checks the pickle, and finds its tensors.
-    return nested_layers(source, Held("", root), _Lister(source, class_constants).content_of)
+    return nested_layers(source, Held("", root), _Lister(source, class_constants).open_value)
 
 
 class _Lister:
@@ -32,7 +32,7 @@ class _Lister:
         self._source = source
         self._class_constants = class_constants
 
-    def content_of(self, part: Held) -> Opened:
+    def open_value(self, part: Held) -> Opened:
         value = part.value
         with self._source.parsing("its pickle"):
             edges = module_edges(value, self._class_constants) if type(value) is Record else None

@@ -10,7 +10,8 @@ from tensorpack._formats.pytorch.storages import Storage, checked_count
 from tensorpack._source.graph import Omitted, TensorLeaf
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, stored
-from tensorpack._tpk.tree.nodes import Label
+from tensorpack._tensor.views import is_dense
+from tensorpack._tpk.tree import labels
 
 _PACKED_TYPES = {"quint4x2": "uint4", "quint2x4": "uint2"}
 # The schemes that have a scale for each channel, and the type of their zero points.
@@ -51,8 +52,9 @@ def quantized_leaf(source: Source, args: tuple[Any, ...]) -> TensorLeaf | Omitte
             tensor = tensor.with_attrs(quant_axis=axis)
         case _:
             raise ValueError("a quantized tensor has an unknown scheme")
-    label = "" if tensor.dtype.packed else Label.TORCH  # torch has no plain tensors of such types
-    return TensorLeaf(tensor, scale_and_zero_point=(scale, zero_point), label=label)
+    # Torch has no plain tensors of the packed types.
+    add_label = None if tensor.dtype.packed else labels.torch_tensor
+    return TensorLeaf(tensor, scale_and_zero_point=(scale, zero_point), add_label=add_label)
 
 
 def _per_channel(source: Source, values: Any, dtype_of_list: str) -> Tensor:
@@ -69,7 +71,7 @@ def _packed_integers(source: Source, storage: Storage, place: tuple[Any, ...]) -
     shape = integers(place[1])
     strides = integers(place[2])
     dense.check_view(source, offset, shape, strides, storage.count(dtype))
-    if offset != 0 or not dense.is_contiguous(shape, strides, "C"):
+    if offset != 0 or not is_dense(shape, strides, "C"):
         return None
     packed = storage.elements(BY_NAME["uint8"])
     return packed.derive(stored(packed.read_into, 0, dtype, shape), dtype, shape)

@@ -15,12 +15,13 @@ from tensorpack._formats.pytorch.dense import dense_part
 from tensorpack._source.graph import Omitted, TensorLeaf
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
-from tensorpack._tensor.core import Shape, Tensor, arranged, from_elements, read_elements
+from tensorpack._tensor.core import Shape, Tensor, from_elements, read_elements
+from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.views import dense_strides, strided
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode
 
 _INT64 = BY_NAME["int64"]
-_COMPRESSED_LAYOUTS = ("csr", "csc", "bsr", "bsc")
 _MATRIX_AXES = 2
 
 _UNKNOWN_LAYOUT = Topic(
@@ -36,10 +37,9 @@ def sparse_leaf(source: Source, layout_record: Any, data: Any) -> TensorLeaf | O
     if type(layout_name) is not str or type(data) is not tuple:
         raise ValueError("a sparse tensor has no layout")
     layout = layout_name.removeprefix("torch.sparse_")
-    if layout != "coo" and layout not in _COMPRESSED_LAYOUTS:
+    if layout not in labels.TORCH_SPARSE_FORMATS:
         return Omitted(_UNKNOWN_LAYOUT)
-    # COO has indices and values. The other layouts have pointers before those.
-    part_count = 2 if layout == "coo" else 3
+    part_count = len(labels.SPARSE_PARTS[layout])
     parts = [dense_part(source, part) for part in data[:part_count]]
     shape = integers(data[part_count])
     tie = object()
@@ -54,10 +54,8 @@ def sparse_leaf(source: Source, layout_record: Any, data: Any) -> TensorLeaf | O
 
     def keep_sparse(builder: TreeBuilder) -> TreeNode:
         source.check_shape(builder.path, shape)
-        keys = ("pointers", "indices", "values")[-part_count:]
         is_coalesced = layout == "coo" and data[part_count + 1 :] == (True,)
-        details = builder.details({"class": "torch", "coalesced": is_coalesced})
-        return sparse.stored_node(layout, shape, dict(zip(keys, parts, strict=True)), details)
+        return labels.sparse(layout, shape, parts, labels.TORCH_CLASS, coalesced=is_coalesced)
 
     source.has_structure = True
     return TensorLeaf(make, form=keep_sparse)

@@ -3,10 +3,9 @@
 import pickle
 from collections.abc import Hashable, Mapping
 
-from tensorpack._base.dtypes import STRING
-from tensorpack._base.errors import refusal
-from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats._shared.fitting import widened
+from tensorpack._base.dtypes import STRING, DType
+from tensorpack._base.notes import Note, NoteLog
+from tensorpack._formats._shared.fitting import TargetRules, common_type, fit_tensor
 from tensorpack._formats._shared.zip.write import new_archive, new_member
 from tensorpack._formats.pytorch import opcodes
 from tensorpack._formats.pytorch.storages import STORAGE_TYPES
@@ -16,38 +15,38 @@ from tensorpack._tensor.views import dense_strides
 
 _STORAGE_CLASSES = {torch_type: name for name, torch_type in STORAGE_TYPES.items()}
 
-WIDENED = Topic(
-    "converted",
-    "Widened 1 tensor exactly, since PyTorch lacks its type",
-    "Widened {count} tensors exactly, since PyTorch lacks their types",
-)
-_METADATA = Topic(
-    "left_out",
-    "Left out 1 metadata value, since a state dict holds only tensors",
-    "Left out {count} metadata values, since a state dict holds only tensors",
-)
+
+def _type_for(tensor: Tensor) -> DType | None:
+    if tensor.dtype is STRING:
+        return None
+    return common_type(tensor.dtype) if tensor.dtype.packed else tensor.dtype
+
+
+_RULES = TargetRules("a PyTorch state dict", _type_for, has_ties=True, notes_wider_type=False)
 
 
 def write(target: str, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
     """Tied tensors share a storage. Metadata is left out, or `load_state_dict` would refuse it."""
-    storages = Storages(target)
+    log = NoteLog()
+    storages = Storages(target, log)
     items = [opcodes.plain(name) + storages.tensor(name, given) for name, given in tensors.items()]
     storages.write(opcodes.dict_of(items))
-    widened_names = [name for name, tensor in tensors.items() if tensor.dtype.packed]
-    return summarize(WIDENED, widened_names) + summarize(_METADATA, metadata)
+    _RULES.report_metadata(log, metadata)
+    return log.notes()
 
 
 class Storages:
     """Gathers the storages of a .pt while its pickle is put together, and then writes the file."""
 
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, log: NoteLog) -> None:
         self._target = target
+        self._log = log
         self._keys: dict[Hashable, str] = {}
         self._tensors: dict[str, Tensor] = {}
 
     def tensor(self, name: str, given: Tensor, requires_grad: bool = False) -> bytes:
         """The opcodes of a tensor. Tied tensors share a storage."""
-        tensor = _in_a_type_of_torch(self._target, name, given)
+        tensor = fit_tensor(self._target, name, given, _RULES, self._log)
         can_share = given.tie is not None and tensor.size > 0
         identity = ("tie", given.tie) if can_share else (name, tensor.dtype)
         key = self._keys.setdefault(identity, str(len(self._keys)))
@@ -68,17 +67,6 @@ class Storages:
             for key, tensor in self._tensors.items():
                 with new_member(archive, f"archive/data/{key}", tensor.nbytes) as file:
                     write_values(file, tensor)
-
-
-def _in_a_type_of_torch(target: str, name: str, tensor: Tensor) -> Tensor:
-    if tensor.dtype is STRING:
-        raise refusal(
-            "cannot_represent",
-            target,
-            f"tensor {name!r} holds strings, which PyTorch has no type for",
-            "Unpack to .npz, or leave it out with --exclude.",
-        )
-    return widened(tensor) if tensor.dtype.packed else tensor
 
 
 def _tensor(tensor: Tensor, storage_key: str, requires_grad: bool) -> bytes:

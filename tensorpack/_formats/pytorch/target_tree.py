@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._base.dtypes import BY_NAME, STRING, Array
+from tensorpack._base.dtypes import BY_NAME, STRING
 from tensorpack._base.notes import Note, NoteLog, Topic
+from tensorpack._formats._shared.fitting import widened
 from tensorpack._formats.pytorch import opcodes
 from tensorpack._formats.pytorch.storages import dtype_for
-from tensorpack._formats.pytorch.target import WIDENED, Storages
-from tensorpack._tensor.core import Tensor, from_elements, read_elements
-from tensorpack._tpk.tree.naming import key_text
+from tensorpack._formats.pytorch.target import Storages
+from tensorpack._tensor.core import Tensor
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes
 
 Path = tuple[str, ...]
@@ -27,10 +28,6 @@ Path = tuple[str, ...]
 _NAMESPACES = ("argparse.Namespace", "types.SimpleNamespace")
 _MAPPING_CLASSES = (Label.ORDERED_DICT, Label.COUNTER)  # each is named as in `collections`
 _NUMPY_DICTS = (Label.NUMPY_MASKED, Label.NUMPY_STRUCTURED)
-_SPARSE_PARTS = {
-    "coo": ("indices", "values"),
-    **dict.fromkeys(("csr", "csc", "bsr", "bsc"), ("pointers", "indices", "values")),
-}
 # What `torch.load` builds by default, besides torch's own values and containers.
 _ALLOWED_TYPES = (type(None), bool, int, float, complex, str, bytes, bytearray, list, tuple, set)
 
@@ -71,8 +68,8 @@ class _Pickler:
         tensors: Mapping[str, Tensor],
         value_of: Callable[[TreeNode], Any],
     ) -> None:
-        self.storages = Storages(target)
         self.log = NoteLog()
+        self.storages = Storages(target, self.log)
         self._tensors = tensors
         self._value_of = value_of
         self._memo: dict[TreeNode, bytes] = {}
@@ -121,18 +118,14 @@ class _Pickler:
         can_be_torch = is_plain_array and tensor.dtype is not STRING and not self._keeps_numpy
         if node.label != Label.TORCH and not can_be_torch:
             return self._python_value(node, path)
-        if tensor.dtype.packed:
-            self._report(WIDENED, path)
-        has_grad = node.detail("requires_grad") is True and tensor.dtype.kind in (
-            "float",
-            "complex",
-        )
+        can_have_grad = tensor.dtype.kind in ("float", "complex")
+        has_grad = node.detail("requires_grad") is True and can_have_grad
         if node.detail("parameter") is True:
             return _parameter(self.storages.tensor(node.value, tensor), has_grad)
         return self.storages.tensor(node.value, tensor, has_grad)
 
     def _list(self, node: TreeNode, path: Path) -> bytes:
-        items = [self.dump(item, (*path, str(at))) for at, item in enumerate(node.children)]
+        items = [self.dump(item, (*path, step)) for step, item in node.entries()]
         if node.label == Label.TUPLE:
             return opcodes.tuple_of(items)
         if node.label == Label.TORCH_SIZE:
@@ -149,8 +142,8 @@ class _Pickler:
         if node.label in _NUMPY_DICTS:
             return self._python_value(node, path)
         items = []
-        for position, (key, value) in enumerate(node.items()):
-            items += [self.dump(key, path), self.dump(value, (*path, key_text(key, position)))]
+        for (key, _), (step, value) in zip(node.items(), node.entries(), strict=True):
+            items += [self.dump(key, path), self.dump(value, (*path, step))]
 
         class_name = node.detail("class")
         if node.label == Label.OBJECT and class_name in _NAMESPACES:
@@ -172,18 +165,18 @@ class _Pickler:
     def _sparse(self, node: TreeNode, path: Path) -> bytes:
         fields = {key.value: value for key, value in node.items()}
         format = str(fields["format"].value) if "format" in fields else ""
-        is_torch = node.detail("class") == "torch" or not self._keeps_numpy
+        is_torch = node.detail("class") == labels.TORCH_CLASS or not self._keeps_numpy
         has_tensors = all(value.kind < Kind.DICT for value in fields.values())
-        if not is_torch or not has_tensors or format not in _SPARSE_PARTS:
+        if not is_torch or not has_tensors or format not in labels.TORCH_SPARSE_FORMATS:
             return self._python_value(node, path)
         self._value_of(node)  # torch does not always check the indices, and this does
 
         arguments = []
-        for key in _SPARSE_PARTS[format]:
+        for key in labels.SPARSE_PARTS[format]:
             name = fields[key].value
             tensor = self._tensors[name]
             if key != "values":
-                tensor = _as_int64(tensor)
+                tensor = widened(tensor, BY_NAME["int64"])  # Torch wants this one type.
             arguments.append(self.storages.tensor(name, tensor))
         shape = tuple(size.value for size in fields["shape"].children)
         arguments.append(opcodes.call("torch", "Size", opcodes.plain(shape)))
@@ -209,16 +202,18 @@ class _Pickler:
         if not has_values:  # its shape may still have an axis of any length
             return opcodes.list_of([])
 
+        entries = list(node.entries())
+
+        def dump_entry(number: int) -> bytes:
+            step, value = entries[number]
+            return self.dump(value, (*path, step))
+
         def element(position: int) -> bytes:
-            place = (*path, str(position))
             if node.kind is Kind.CELL:
-                return self.dump(node.children[position], place)
-            first = 1 + position * len(fields)
+                return dump_entry(position)
             items = []
-            for field, value in zip(
-                fields, node.children[first : first + len(fields)], strict=True
-            ):
-                items += [opcodes.plain(field), self.dump(value, (*place, field))]
+            for number, field in enumerate(fields, position * len(fields)):
+                items += [opcodes.plain(field), dump_entry(number)]
             return opcodes.dict_of(items)
 
         # The elements count down the columns, and the lists go along the rows.
@@ -234,13 +229,3 @@ def _parameter(tensor: bytes, requires_grad: bool) -> bytes:
     hooks = opcodes.call("collections", "OrderedDict")
     flag = opcodes.plain(requires_grad)
     return opcodes.call("torch._utils", "_rebuild_parameter", tensor, flag, hooks)
-
-
-def _as_int64(indices: Tensor) -> Tensor:
-    """Torch wants all the indices of a sparse tensor in this one type."""
-
-    def elements(start: int, stop: int) -> Array:
-        return read_elements(indices, start, stop).astype(np.int64)
-
-    made = from_elements(BY_NAME["int64"], indices.shape, elements, indices.order)
-    return indices.derive(made, "int64")

@@ -12,10 +12,11 @@ from tensorpack._formats.pytorch.sparse import sparse_leaf
 from tensorpack._formats.pytorch.storages import Storage, checked_count
 from tensorpack._source.graph import Edge, Omitted, TensorLeaf
 from tensorpack._source.source import Source
-from tensorpack._source.tree_builder import TreeBuilder, object_node
+from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import to_array
 from tensorpack._tensor.views import strided
-from tensorpack._tpk.tree.nodes import Label, TreeNode
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode, record_items
 
 _MAKERS_WITHOUT_VALUES = (
     f"{REBUILD}meta_tensor_no_storage",
@@ -75,22 +76,24 @@ def tensor_form(value: Record | Storage, edges: list[Edge], builder: TreeBuilder
     if value.name == f"{REBUILD}nested_tensor":
         return builder.sequence([edge.child for edge in edges])
     if wrappers.is_distributed(value.name):
-        return object_node(value.name, builder.fields(edges))
+        return labels.instance(value.name, record_items(builder.fields(edges)))
     if value.name in dense.SUBCLASS_MAKERS and name_of(value.args[0]) == _WRAPPER_MAKER:
-        return object_node(name_of(value.args[1]) or "torch.Tensor", builder.fields(edges))
+        return labels.instance(
+            name_of(value.args[1]) or "torch.Tensor", record_items(builder.fields(edges))
+        )
 
     node = builder.first(edges)
-    is_torch_tensor = node.label in (Label.TORCH, Label.SPARSE)
-    if value.name not in _PARAMETER_MAKERS or not is_torch_tensor:
+    if value.name not in _PARAMETER_MAKERS:
         return node
-    requires_grad = value.args[1:2] != (False,)
-    return builder.with_details(node, {"requires_grad": requires_grad, "parameter": True})
+    return labels.torch_parameter(node, requires_grad=value.args[1:2] != (False,))
 
 
 def _whole_storage(source: Source, value: Record | Storage) -> TensorLeaf:
     storage = dense.storage_of(source, value)
     place = (0, (storage.count(storage.dtype),), (1,))
-    return TensorLeaf(dense.view(source, storage, storage.dtype, place), label=Label.TORCH)
+    return TensorLeaf(
+        dense.view(source, storage, storage.dtype, place), add_label=labels.torch_tensor
+    )
 
 
 def _parameter_edges(record: Record) -> list[Edge]:
@@ -123,6 +126,6 @@ def _nested_edges(source: Source, values: Any, *table_records: Any) -> list[Edge
         shape = integers(stated_shape)
         strides = integers(stated_strides)
         dense.check_view(source, checked_count(offset), shape, strides, buffer.size)
-        member = TensorLeaf(strided(buffer, offset, shape, strides), label=Label.TORCH)
+        member = TensorLeaf(strided(buffer, offset, shape, strides), add_label=labels.torch_tensor)
         edges.append(Edge(str(position), member))
     return edges

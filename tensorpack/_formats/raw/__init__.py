@@ -13,6 +13,7 @@ from tensorpack._formats.raw.crlf import Restored
 from tensorpack._formats.raw.description import BYTE_ORDERS, ORDERS, Described, parse_description
 from tensorpack._formats.raw.mismatch import check_byte_count, check_number_count
 from tensorpack._formats.raw.text import Numbers
+from tensorpack._formats.table import Abilities
 from tensorpack._io.input import Input
 from tensorpack._source.options import RawLayout
 from tensorpack._source.source import Source
@@ -64,3 +65,6 @@ def _text_tensors(
 def _read_elements(numbers: Numbers, first: int, dtype: DType, start: int, stop: int) -> Array:
     """A range of the elements of the tensor that begins with number `first`."""
     return numbers.read(first + start, first + stop, dtype)
+
+
+ABILITIES = Abilities(read=read)

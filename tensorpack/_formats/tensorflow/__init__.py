@@ -11,6 +11,7 @@ Field numbers are those of TensorFlow's tensor_bundle.proto and the files that i
 from tensorpack._base.errors import import_extra
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.protobuf.message import Message
+from tensorpack._formats.table import Abilities
 from tensorpack._formats.tensorflow.bundle import Bundle, element_type
 from tensorpack._formats.tensorflow.slices import SLICE_KEY_START, is_sliced, join_slices
 from tensorpack._formats.tensorflow.table import read_table
@@ -57,3 +58,6 @@ def read(source: Source) -> None:
             source.add(name, bundle.tensor(name, entry))
     for key in unused_slices:
         source.report(_STRAY_SLICE, repr(key))
+
+
+ABILITIES = Abilities(read=read)

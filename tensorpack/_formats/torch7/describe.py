@@ -1,22 +1,27 @@
 """Say what each Lua value of a Torch7 file is, for the walk in `tensorpack._tree`."""
 
-from collections import Counter
-from collections.abc import Iterator
 from functools import partial
 
 from tensorpack._base.notes import Topic
 from tensorpack._formats.torch7 import modules
-from tensorpack._formats.torch7.objects import Function, Lua, Table, View
+from tensorpack._formats.torch7.modules import named_parts, unique_module_names
+from tensorpack._formats.torch7.objects import Function, Lua, Table, View, as_printed, in_order
 from tensorpack._source.build import ObjectGraph
 from tensorpack._source.graph import Branch, Edge, Mode, Omitted, Plain, TensorLeaf, Vertex
 from tensorpack._source.nested import read_graph
 from tensorpack._source.source import Source
-from tensorpack._source.tree_builder import TreeBuilder, object_node, present_dict
+from tensorpack._source.tree_builder import TreeBuilder, present
 from tensorpack._tensor.core import Tensor, stored
 from tensorpack._tensor.views import elements_reached, strided
-from tensorpack._tpk.tree.nodes import Label, TreeNode, list_node, run_node, scalar_node
-
-_LARGEST_EXACT_INTEGER = 2**53
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import (
+    TreeNode,
+    dict_node,
+    list_node,
+    record_items,
+    run_node,
+    scalar_node,
+)
 
 _FUNCTIONS = Topic("left_out", "Left out 1 function", "Left out {count} functions")
 _FUNCTIONS_WITH_TENSORS = Topic(
@@ -75,11 +80,6 @@ def view_tensor(source: Source, name: str, view: View) -> Tensor:
     return strided(view.storage, view.offset, shape, view.strides)
 
 
-def named_parts(table: Table) -> Iterator[tuple[str, Lua]]:
-    """What a table or a module holds, under the keys that the names of tensors are made of."""
-    return _in_order(modules.module_pairs(table) if modules.is_module(table) else table.pairs)
-
-
 def _table_branch(table: Table, own_name: str | None) -> Branch:
     if not modules.is_module(table):
         edges = [Edge(key, value) for key, value in named_parts(table)]
@@ -105,18 +105,18 @@ def _table_form(table: Table, edges: list[Edge], builder: TreeBuilder) -> TreeNo
         builder.report(_KEYS_AS_TEXT)
         items = [(scalar_node(key), node) for key, node in builder.fields(edges).items()]
     elif set(map(type, keys)) == {int} and set(keys) == set(range(1, len(keys) + 1)):
-        values = [value for _, value in _in_order(table.pairs)]
+        values = [value for _, value in in_order(table.pairs)]
         return _numbers_as_run(values) or list_node(builder.nodes(values))
     else:
         # This puts the keys themselves in the order of the edges.
-        ordered = _in_order([(key, key) for key, _ in table.pairs])
+        ordered = in_order([(key, key) for key, _ in table.pairs])
         items = [
             (builder.node(key), builder.node(edge.child, edge.key))
             for (_, key), edge in zip(ordered, edges, strict=True)
         ]
     if table.kind is None:
-        return present_dict(items)
-    return present_dict(items, Label.OBJECT, builder.details({"class": table.kind}))
+        return dict_node(present(items))
+    return labels.instance(table.kind, present(items))
 
 
 def _numbers_as_run(values: list[Lua]) -> TreeNode | None:
@@ -127,51 +127,11 @@ def _numbers_as_run(values: list[Lua]) -> TreeNode | None:
 
 def _module_form(module: Table, edges: list[Edge], builder: TreeBuilder) -> TreeNode:
     """A module is an object. The modules inside it, which its edges number, are a list."""
-    count = sum(isinstance(key, float) for key, _ in modules.module_pairs(module))
+    count = len(modules.inner_tables(module))
     fields = builder.fields(edges[count:])
     if count or "modules" in module.fields:
         fields.setdefault("modules", list_node(builder.fields(edges[:count]).values()))
-    return object_node(str(module.kind), fields)
-
-
-def _in_order(pairs: list[tuple[Lua, Lua]]) -> Iterator[tuple[str, Lua]]:
-    """A table's values under their keys as text: positions, then names, then any other keys.
-
-    The file has them in the order of Lua's hash table, which means nothing.
-    """
-    numbered = [(key, value) for key, value in pairs if isinstance(key, float)]
-    for number, value in sorted(numbered, key=lambda pair: pair[0]):
-        yield str(int(number) if _is_whole(number) else number), value
-    named = [(key, value) for key, value in pairs if isinstance(key, str)]
-    yield from sorted(named, key=lambda pair: pair[0])
-    yield from (("false", value) for key, value in pairs if key is False)
-    yield from (("true", value) for key, value in pairs if key is True)
-    others = [(key, value) for key, value in pairs if not isinstance(key, float | str | bool)]
-    for position, (key, value) in enumerate(others, 1):
-        yield f"<value {position}>", value
-        yield f"<key {position}>", key
-
-
-def _is_whole(number: float) -> bool:
-    return number.is_integer() and abs(number) <= _LARGEST_EXACT_INTEGER
-
-
-def as_printed(number: float) -> int | float:
-    """Lua has only doubles, and prints an epoch as 12. No integer holds a negative zero."""
-    if _is_whole(number) and str(number) != "-0.0":
-        return int(number)
-    return number
-
-
-def unique_module_names(objects: list[Table]) -> dict[Table, str]:
-    """The `name` field of each module whose name no other module has."""
-    names = {}
-    for table in objects:
-        name = table.fields.get("name")
-        if isinstance(name, str) and name and modules.is_module(table):
-            names[table] = name
-    counts = Counter(names.values())
-    return {table: name for table, name in names.items() if counts[name] == 1}
+    return labels.instance(str(module.kind), record_items(fields))
 
 
 def _captures_unseen_tensor(function: Function, seen: set[Lua]) -> bool:

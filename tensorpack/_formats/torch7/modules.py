@@ -1,10 +1,19 @@
 """What the classes of `nn`, `cudnn` and `nngraph` mean by their fields."""
 
 import math
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tensorpack._formats.torch7.objects import Lua, Table, View, field_of, positions
+from tensorpack._formats.torch7.objects import (
+    Lua,
+    Table,
+    View,
+    field_of,
+    in_order,
+    positions,
+)
 from tensorpack._tensor.core import Attrs
 from tensorpack._tensor.layer import Layer, LayerKind, Role
 
@@ -135,7 +144,7 @@ def _convolution(module: Table, convolution: _Convolution) -> Layer:
         spatial_axes=len(axes),
         kernel_shape=kernel,
         strides=[_count(module, f"d{axis}", 1) for axis in axes],
-        pads=2 * [_padding(module, axis) for axis in axes],
+        pads=2 * [_count(module, padding_field(module, axis), 0) for axis in axes],
         dilations=[_count(module, f"dilation{axis}", 1) for axis in axes],
     )
 
@@ -155,13 +164,14 @@ def _has_standard_axes(module: Table, kind: LayerKind, groups: int, kernel: list
     return weight.shape in (shape, flattened)
 
 
-def _padding(module: Table, axis: str) -> int:
-    """The padding along an axis, under whichever of its names nn would use."""
-    if _class_name(module) in _WITH_OLD_PADDING and "padding" in module.fields:
-        return _count(module, "padding", 0)
+def padding_field(module: Table, axis: str) -> str:
+    """The field that has a convolution's padding along an axis, as nn would choose it."""
+    has_old_padding = isinstance(module.fields.get("padding"), float)
+    if has_old_padding and _class_name(module) in _WITH_OLD_PADDING:
+        return "padding"
     if _class_name(module) == "VolumetricFullConvolution" and f"pad{axis}" not in module.fields:
-        return _count(module, f"p{axis}", 0)
-    return _count(module, f"pad{axis}", 0)
+        return f"p{axis}"
+    return f"pad{axis}"
 
 
 def _count(module: Table, field: str, default: int) -> int:
@@ -170,3 +180,25 @@ def _count(module: Table, field: str, default: int) -> int:
     if isinstance(value, float) and value.is_integer() and 0 <= value < 2**31:
         return int(value)
     return default
+
+
+def named_parts(table: Table) -> Iterator[tuple[str, Lua]]:
+    """What a table or a module holds, under the keys that the names of tensors are made of."""
+    return in_order(module_pairs(table) if is_module(table) else table.pairs)
+
+
+def unique_module_names(objects: list[Table]) -> dict[Table, str]:
+    """The `name` field of each module whose name no other module has."""
+    names = {}
+    for table in objects:
+        name = table.fields.get("name")
+        if isinstance(name, str) and name and is_module(table):
+            names[table] = name
+    counts = Counter(names.values())
+    return {table: name for table, name in names.items() if counts[name] == 1}
+
+
+def inner_tables(table: Table) -> list[tuple[str, Lua]]:
+    """What a container has in its `modules`, under the keys that `pack` uses."""
+    count = sum(isinstance(key, float) for key, _ in module_pairs(table))
+    return list(named_parts(table))[:count]  # positions come first

@@ -1,5 +1,6 @@
 """The Lua values that a Torch7 file holds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
@@ -54,3 +55,35 @@ def positions(value: Lua) -> list[Lua]:
         return []
     by_position = {key: item for key, item in value.pairs if isinstance(key, float)}
     return [by_position[key] for key in sorted(by_position)]
+
+
+_LARGEST_EXACT_INTEGER = 2**53
+
+
+def in_order(pairs: list[tuple[Lua, Lua]]) -> Iterator[tuple[str, Lua]]:
+    """A table's values under their keys as text: positions, then names, then any other keys.
+
+    The file has them in the order of Lua's hash table, which means nothing.
+    """
+    numbered = [(key, value) for key, value in pairs if isinstance(key, float)]
+    for number, value in sorted(numbered, key=lambda pair: pair[0]):
+        yield str(int(number) if _is_whole(number) else number), value
+    named = [(key, value) for key, value in pairs if isinstance(key, str)]
+    yield from sorted(named, key=lambda pair: pair[0])
+    yield from (("false", value) for key, value in pairs if key is False)
+    yield from (("true", value) for key, value in pairs if key is True)
+    others = [(key, value) for key, value in pairs if not isinstance(key, float | str | bool)]
+    for position, (key, value) in enumerate(others, 1):
+        yield f"<value {position}>", value
+        yield f"<key {position}>", key
+
+
+def _is_whole(number: float) -> bool:
+    return number.is_integer() and abs(number) <= _LARGEST_EXACT_INTEGER
+
+
+def as_printed(number: float) -> int | float:
+    """Lua has only doubles, and prints an epoch as 12. No integer holds a negative zero."""
+    if _is_whole(number) and str(number) != "-0.0":
+        return int(number)
+    return number

@@ -13,15 +13,15 @@ from tensorpack._formats._shared.outline_nested import (
     in_sequence,
     nested_layers,
 )
-from tensorpack._formats.torch7.describe import (
-    as_printed,
+from tensorpack._formats.torch7.describe import view_tensor
+from tensorpack._formats.torch7.modules import (
+    inner_tables,
+    is_module,
+    is_scratch,
     named_parts,
     unique_module_names,
-    view_tensor,
 )
-from tensorpack._formats.torch7.export.module import inner_tables
-from tensorpack._formats.torch7.modules import is_module, is_scratch
-from tensorpack._formats.torch7.objects import Lua, Table, View, positions
+from tensorpack._formats.torch7.objects import Lua, Table, View, as_printed, positions
 from tensorpack._formats.torch7.parser import parse
 from tensorpack._formats.torch7.wiring import BadWiring, GraphNode, wiring
 from tensorpack._source.source import Source
@@ -32,10 +32,10 @@ _BRANCHING = ("nn.Concat", "nn.ConcatTable", "nn.DepthConcat")
 _DEEPEST_LIST = 2  # as in the `permutations` of nn.Transpose
 
 
-def layers(source: Source) -> Iterator[OutlineLayer]:
+def list_layers(source: Source) -> Iterator[OutlineLayer]:
     root, objects = parse(source)
     lister = _Lister(source, unique_module_names(objects))
-    return nested_layers(source, lister.part("", root), lister.content_of)
+    return nested_layers(source, lister.part("", root), lister.open_value)
 
 
 class _Lister:
@@ -47,7 +47,7 @@ class _Lister:
         own_name = self._own_names.get(value) if isinstance(value, Table) else None
         return Held(own_name or path, value)
 
-    def content_of(self, part: Held) -> Opened:
+    def open_value(self, part: Held) -> Opened:
         table = part.value
         if not isinstance(table, Table):
             return Opened([])

@@ -14,14 +14,8 @@ from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._base.errors import Code, TensorPackError, refusal
 from tensorpack._tensor.boxes import boxes
-from tensorpack._tensor.core import (
-    Shape,
-    Tensor,
-    arranged,
-    from_elements,
-    read_elements,
-    to_array,
-)
+from tensorpack._tensor.core import Shape, Tensor, from_elements, read_elements, to_array
+from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.gguf_blocks import (
     block_type_of,
     blocks_as_floats,

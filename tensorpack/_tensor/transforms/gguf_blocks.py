@@ -12,7 +12,8 @@ import numpy as np
 from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import BY_NAME, Array
 from tensorpack._base.errors import import_extra
-from tensorpack._tensor.core import Tensor, arranged, from_elements, read_elements
+from tensorpack._tensor.core import Tensor, from_elements, read_elements
+from tensorpack._tensor.orders import arranged
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ evidence: `fc.weight` of small numbers beside `fc.weight_scale`, or `fc.qweight`
 import re
 from collections.abc import Iterator, Mapping
 
-from tensorpack._base.errors import TensorPackError
 from tensorpack._tensor.core import Tensor
 from tensorpack._tensor.transforms.names import QUANTIZER
 
@@ -88,10 +87,7 @@ def _pairs_by_name(tensors: Mapping[str, Tensor]) -> Iterator[tuple[str, str]]:
 
 
 def _may_be_quantized(name: str, tensor: Tensor) -> bool:
-    try:
-        dtype = tensor.dtype
-    except TensorPackError:  # Only a later version can read it, which must not block the others.
-        return True
+    dtype = tensor.dtype
     if dtype.name in _WORDS_OF_PACKED_DATA:
         return name.endswith(_DATA_IN_MODULE)
     return dtype.kind in ("int", "uint", "float") and dtype.bits <= 8

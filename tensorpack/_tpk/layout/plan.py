@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, compress
-from typing import Any
+from types import MappingProxyType
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from tensorpack._base.arithmetic import align_up, ceil_div
 from tensorpack._base.checksum import crc32
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
-from tensorpack._tensor.core import Shape, Tensor, frozen_by_mypy, order_matters
-from tensorpack._tpk.layout.attributes import encode_attributes
+from tensorpack._tensor.core import Shape, Tensor, order_matters
+from tensorpack._tpk.layout.attributes import StoredAttribute, encode_attributes
 from tensorpack._tpk.layout.header import (
     ALIGNMENT,
     BLOCK_SIZE,
@@ -33,11 +34,19 @@ from tensorpack._tpk.layout.header import (
 _SURROGATES = range(0xD800, 0xE000)  # code points that UTF-8 cannot hold
 
 
-@frozen_by_mypy
-class AsStored(Tensor):
-    """A tensor that is copied from a .tpk and never decoded. `nbytes` is its stored length."""
+@dataclass(frozen=True, slots=True)
+class StoredForm:
+    """A tensor's bytes where they are already as a .tpk stores them, and need only be copied."""
 
+    offset: int  # in the file that has them now
+    length: int
     encoding: int = RAW_ENCODING
+    attrs: Mapping[str, StoredAttribute] | None = None  # what the encoding needs: a frame table
+    is_carried: bool = False  # from another .tpk, whose record is then kept as it is
+
+
+StoredForms: TypeAlias = Mapping[str, StoredForm]
+NO_FORMS: StoredForms = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -69,10 +78,12 @@ def plan_file(
     metadata: Mapping[str, Any],
     align: int = ALIGNMENT,
     block_size: int = BLOCK_SIZE,
+    forms: StoredForms = NO_FORMS,
 ) -> Plan:
     """Place tensors, each in the byte order and memory order that it has. This reads no values.
 
-    Whatever the format cannot hold is refused here, before anything is written.
+    A tensor that has one of `forms` is placed in that form. Whatever the format cannot hold is
+    refused here, before anything is written.
     """
     _check_alignment(file, align)
     name_table = _name_table(file, tensors)
@@ -82,11 +93,18 @@ def plan_file(
     for shape, name in name_by_shape.items():
         check_shape(file, name, shape)
     dims = np.fromiter(chain.from_iterable(shapes), "<u8")
-    places = _place(file, tensor_list, align, block_size)
+    lengths = [tensor.nbytes for tensor in tensor_list]
+    all_attrs: list[Mapping[str, Any]] = [tensor.attrs for tensor in tensor_list]
+    forms_by_position = {at: forms[name] for at, name in enumerate(tensors) if name in forms}
+    for position, form in forms_by_position.items():
+        lengths[position] = form.length
+        if form.attrs:
+            all_attrs[position] = {**all_attrs[position], **form.attrs}
+    places = _place(file, tensor_list, lengths, align, block_size)
 
     attribute_runs = [
-        attribute_run(file, name, tensor.attrs) if tensor.attrs else b""
-        for name, tensor in tensors.items()
+        attribute_run(file, name, attrs) if attrs else b""
+        for name, attrs in zip(tensors, all_attrs, strict=True)
     ]
     metadata_run = attribute_run(file, None, metadata)
     attribute_table = b"".join([metadata_run, *attribute_runs])
@@ -113,7 +131,7 @@ def plan_file(
     if broken_limit:
         raise _too_large(file, broken_limit)
 
-    records = _records(tensor_list, places, first_offset, attribute_runs)
+    records = _records(tensor_list, places, first_offset, attribute_runs, forms_by_position)
     tables = b"".join((records.tobytes(), dims.tobytes(), name_table, attribute_table))
     all_offsets = zip(tensors, records["offset"].tolist(), strict=True)
     return Plan(header, tables, dict(compress(all_offsets, places.has_own_bytes.tolist())))
@@ -125,9 +143,10 @@ def build_header_and_index(plan: Plan, checksums: Sequence[int]) -> bytes:
     return build_header(replace(plan.header, index_crc=crc32(index))) + index
 
 
-def _place(file: str, tensors: list[Tensor], align: int, block_size: int) -> _Places:
+def _place(
+    file: str, tensors: list[Tensor], length_list: list[int], align: int, block_size: int
+) -> _Places:
     """Put the tensors one after another, and give tied tensors the place of the first of them."""
-    length_list = [tensor.nbytes for tensor in tensors]
     if sum(length_list) + align * len(tensors) >= 2**63:  # the sums below would wrap around
         raise _too_large(file, "the tensors' size is past the format's limit of 2^53 bytes")
     lengths = np.array(length_list, np.int64)
@@ -160,7 +179,11 @@ def _owner_positions(tensors: list[Tensor]) -> Array:
 
 
 def _records(
-    tensors: list[Tensor], places: _Places, first_offset: int, attribute_runs: list[bytes]
+    tensors: list[Tensor],
+    places: _Places,
+    first_offset: int,
+    attribute_runs: list[bytes],
+    forms: Mapping[int, StoredForm],
 ) -> Array:
     is_empty = places.lengths == 0
     records = np.zeros(len(tensors), RECORD_DTYPE)
@@ -178,11 +201,11 @@ def _records(
     records["memory_order"] = [
         tensor.order == "F" and order_matters(tensor.shape) for tensor in tensors
     ]
-    for position, tensor in enumerate(tensors):
-        if type(tensor) is AsStored:  # under an unknown type or encoding, any order may matter
-            records["byte_order"][position] = tensor.byteorder == "big"
-            records["memory_order"][position] = tensor.order == "F"
-            records["encoding"][position] = tensor.encoding
+    records["encoding"][list(forms)] = [form.encoding for form in forms.values()]
+    # A carried tensor may have a later version's type or encoding, in which any order may matter.
+    carried = [position for position, form in forms.items() if form.is_carried]
+    records["byte_order"][carried] = [tensors[at].byteorder == "big" for at in carried]
+    records["memory_order"][carried] = [tensors[at].order == "F" for at in carried]
     return records
 
 

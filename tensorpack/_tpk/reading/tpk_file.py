@@ -1,21 +1,18 @@
 """`TpkFile`: an open .tpk, which hands out its tensors verified and decoded."""
 
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NoReturn, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
-from tensorpack._base.dtypes import BY_CODE, BY_NAME, PLAIN_TYPES, Array
+from tensorpack._base.dtypes import BY_NAME, PLAIN_TYPES, Array, type_of_code
 from tensorpack._base.errors import TensorPackError, not_found, refusal
 from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, open_input
 from tensorpack._tensor.core import (
-    NO_ATTRS,
-    Attrs,
     AttrValue,
     ByteOrder,
     Order,
@@ -69,36 +66,26 @@ class TensorInfo:
 class Contents:
     """All that a .tpk holds, in the form that a writer takes. No values have been read."""
 
-    tensors: dict[str, Tensor]
+    # A tensor that cannot be decoded is listed as a vector of bytes, which raises if it is read.
+    # So it can be left out by its name, and the others can still be used.
+    listed: dict[str, Tensor]
+    undecodable: dict[str, TensorPackError]
     metadata: dict[str, AttrValue]
     later_attributes: list[str]  # left out, because this version cannot write them
     tree: StoredAttribute | None  # it is true only of a file that keeps these tensors' names
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """Every tensor. If one cannot be decoded, that is refused."""
+        for error in self.undecodable.values():
+            raise error
+        return self.listed
 
     @property
     def notes(self) -> list[Note]:
         """What a file of only the tensors and the metadata would lack."""
         notes = summarize(LATER_ATTRIBUTES_LEFT_OUT, self.later_attributes)
         return notes if self.tree is None else [*notes, _TREE_LEFT_OUT]
-
-
-class UnreadableTensor(Tensor):
-    """Stands for a tensor that cannot be decoded, so that the others can still be used.
-
-    It can be chosen or left out by its name. Asking for its type, its shape or its bytes raises
-    the error that names it, so it can neither be skipped in silence nor mistaken for other values.
-    """
-
-    attrs = NO_ATTRS
-    tie = None
-
-    def __init__(self, refuse: Callable[[], None]) -> None:
-        self._refuse = refuse
-
-    def __getattr__(self, name: str) -> NoReturn:
-        """Python calls this for the fields of `Tensor`, because `__init__` sets none of them."""
-        if name in Tensor.__dataclass_fields__:
-            self._refuse()
-        raise AttributeError(name)
 
 
 class TpkFile:
@@ -135,9 +122,8 @@ class TpkFile:
 
     def info(self, entry: Entry) -> TensorInfo:
         """The public description of a tensor, which need not be decodable."""
-        dtype = BY_CODE.get(entry.dtype_code)
         return TensorInfo(
-            dtype=f"unknown{entry.dtype_code}" if dtype is None else dtype.name,
+            dtype=type_of_code(entry.dtype_code).name,
             shape=entry.shape,
             nbytes=entry.stored_length,
             offset=entry.offset,
@@ -167,33 +153,32 @@ class TpkFile:
         """A lazy tensor of the decoded bytes, with its tie and without its attributes."""
         return decode.lazy_tensor(self._stored, entry)
 
-    def stored_bytes(self, entry: Entry, attrs: Attrs = NO_ATTRS) -> Tensor:
-        """Any tensor's stored bytes, decodable or not, as a lazy uint8 vector with its tie."""
-        return Tensor(
-            BY_NAME["uint8"],
-            (entry.stored_length,),
-            entry.stored_length,
-            partial(self._stored.read_into, entry),
-            attrs=attrs,
-            tie=decode.tie_key(self._stored, entry),
-        )
-
     def contents(self) -> Contents:
         """Every tensor with its attributes, and the metadata."""
         metadata, later_attributes = self.index.writable_attributes(None)
         tree = self.index.tree_entry()
         if tree is not None:
             later_attributes.remove(TREE_KEY)
-        tensors: dict[str, Tensor] = {}
+        listed = {}
+        undecodable = {}
         for name, entry in self.named_entries():
-            if self.decoded_length(entry) is None:
-                tensors[name] = UnreadableTensor(partial(decode.check_decodable, self.index, entry))
-                continue
+            try:
+                tensor = self.tensor(entry)
+            except TensorPackError as error:
+                undecodable[name] = error.with_traceback(None)
+                tensor = self._in_place_of(entry, error)
             attrs, later_keys = self.index.writable_attributes(entry.position)
             later_attributes += [f"{key} of {name}" for key in later_keys]
-            tensor = self.tensor(entry)
-            tensors[name] = replace(tensor, attrs=attrs) if attrs else tensor
-        return Contents(tensors, metadata, later_attributes, tree)
+            listed[name] = tensor.described(attrs, tensor.tie) if attrs else tensor
+        return Contents(listed, undecodable, metadata, later_attributes, tree)
+
+    def _in_place_of(self, entry: Entry, error: TensorPackError) -> Tensor:
+        def refuse(start: int, buffer: memoryview) -> None:
+            raise error
+
+        length = entry.stored_length
+        tie = decode.tie_key(self._stored, entry)
+        return Tensor(BY_NAME["uint8"], (length,), length, refuse, tie=tie)
 
     # Values.
 
@@ -208,7 +193,7 @@ class TpkFile:
         self.check_open()
         return to_array(self.tensor(entry))
 
-    def load(self, names: list[str] | None = None) -> dict[str, Array]:
+    def load(self, names: Sequence[str] | None = None) -> dict[str, Array]:
         """New arrays of the named tensors, or of all, read on threads. Ties get one array."""
         if names is None:
             names = list(self.index.names.positions())

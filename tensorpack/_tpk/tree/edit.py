@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tensorpack._base.dtypes import STRING
 from tensorpack._tensor.core import Tensor
-from tensorpack._tpk.tree.naming import ARRAYS_IN_PARTS
+from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes, dict_node, tensor_names
 
 Tensors = Mapping[str, Tensor]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.edit import TreeConflict
 from tensorpack._tpk.tree.nodes import (
     MAX_DEPTH,
@@ -17,14 +18,13 @@ from tensorpack._tpk.tree.nodes import (
 
 # A dict with one of these labels is no more than its items.
 _PLAIN_DICTS = ("", Label.ORDERED_DICT, Label.COUNTER)
-_WIDEST_KEY = 64  # bits; Python refuses to write out an integer of thousands of digits
 
 
 class NewTensor(NamedTuple):
-    """A tensor's label, and the keys that the caller gave it. With dots, they make its name."""
+    """A tensor that a tree lacks. With dots, the keys that the caller gave it make its name."""
 
     keys: Sequence[str | int]
-    label: str
+    is_torch: bool
 
 
 @dataclass
@@ -38,9 +38,9 @@ class _GrowingDict:
     details: TreeNode | None = None
 
     def append(self, key: TreeNode, value: "TreeNode | _GrowingDict") -> None:
-        is_number = key.kind is Kind.INT and key.value.bit_length() <= _WIDEST_KEY
-        if key.kind is Kind.TEXT or is_number:
-            self.positions.setdefault(str(key.value), len(self.keys))
+        text = key.key_text()
+        if text is not None:
+            self.positions.setdefault(text, len(self.keys))
         self.keys.append(key)
         self.values.append(value)
 
@@ -56,7 +56,7 @@ def with_new_tensors(root: TreeNode, tensors: Iterable[NewTensor]) -> TreeNode:
     "fc.bias" to the dict "model", and the keys "ema" and "w" make a dict "ema" that holds "w".
     """
     top: TreeNode | _GrowingDict = root
-    for keys, label in tensors:
+    for keys, is_torch in tensors:
         name = ".".join(map(str, keys))
         if len(keys) > MAX_DEPTH:
             raise TreeConflict(f"{name!r:.200} would be nested more than {MAX_DEPTH} deep")
@@ -67,7 +67,8 @@ def with_new_tensors(root: TreeNode, tensors: Iterable[NewTensor]) -> TreeNode:
             inner = _GrowingDict()
             holder.append(scalar_node(key), inner)
             holder = inner
-        holder.append(scalar_node(last_key), tensor_node(name, label))
+        node = tensor_node(name)
+        holder.append(scalar_node(last_key), labels.torch_tensor(node) if is_torch else node)
     return top if isinstance(top, TreeNode) else top.finished()
 
 

@@ -1,22 +1,19 @@
 """Give each lazy tensor in a tree the dotted name of its path."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tensorpack._base.errors import refusal
 from tensorpack._base.names import UniqueNames
 from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
+from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
 from tensorpack._tpk.tree.layout import ROW_SIZE, check_limits
-from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes
+from tensorpack._tpk.tree.nodes import Kind, TreeNode, all_nodes
 
 ROOT_NAME = "value"  # of a tensor that has no path, because it is the whole tree
 
 _LONGEST_WANTED_NAME = MAX_NAME - 16  # in bytes; the rest is room for a number
-_LARGEST_KEY_IN_NAME = 2**64
-# Each of these is one array, although several tensors store it.
-ARRAYS_IN_PARTS = (Label.SPARSE, Label.NUMPY_MASKED, Label.NUMPY_STRUCTURED, Label.MATLAB_COMPLEX)
 
 
 def name_tensors(
@@ -74,44 +71,23 @@ class _Namer:
         if isinstance(value, Tensor):
             value = self._names.free(_valid_name(prefix.removesuffix(".")))
             self.tensors[value] = node.value
-        children = list(node.children)
-        for position, step in _steps(node):
-            if children[position] in self._to_copy:
-                children[position] = self.copy(children[position], f"{prefix}{step}.")
+        children = self._children(node, prefix)
         details = None if node.details is None else self.copy(node.details, prefix)
         copy = replace(node, value=value, children=children, details=details)
         if node.label in ARRAYS_IN_PARTS:
             self._arrays[node] = copy
         return copy
 
-
-def _steps(node: TreeNode) -> Iterator[tuple[int, str]]:
-    """The position of each child that may hold a tensor, and what it adds to the path."""
-    if node.kind is Kind.DICT:
-        count = len(node.children) // 2
-        for position, key in enumerate(node.children[:count]):
-            yield position, f"{position}.key"
-            yield count + position, key_text(key, position)
-    elif node.kind is Kind.STRUCT:
-        fields = node.field_names()
-        is_lone = math.prod(node.value) == 1
-        for position in range(len(node.children) - 1):
-            element, field = divmod(position, len(fields))
-            yield 1 + position, fields[field] if is_lone else f"{element}.{fields[field]}"
-    else:
-        for position in range(len(node.children)):
-            yield position, str(position)
-
-
-def key_text(key: TreeNode, position: int) -> str:
-    """A key as a step of a path. A key that has no short text is known by its position."""
-    if key.kind is Kind.BYTES:
-        return bytes.decode(key.value, errors="replace")
-    if key.kind is Kind.INT and abs(key.value) > _LARGEST_KEY_IN_NAME:
-        return str(position)
-    if key.kind <= Kind.TEXT:
-        return str(key.value)
-    return str(position)
+    def _children(self, node: TreeNode, prefix: str) -> list[TreeNode]:
+        """A dict's keys or a struct array's field names come first, and then the values."""
+        keys = []
+        values = []
+        for position, (step, value) in enumerate(node.entries()):
+            if node.kind is Kind.DICT:
+                keys.append(self.copy(node.children[position], f"{prefix}{position}.key."))
+            values.append(self.copy(value, f"{prefix}{step}."))
+        field_names = node.children[:1] if node.kind is Kind.STRUCT else ()
+        return [*field_names, *keys, *values]
 
 
 def _valid_name(path: str) -> str:

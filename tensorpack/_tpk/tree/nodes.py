@@ -1,5 +1,6 @@
 """The nodes of a stored tree, and the ways to make them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, StrEnum
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorpack._base.dtypes import Array
+from tensorpack._base.names import key_text
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Shape, Tensor
 
@@ -90,6 +92,35 @@ class TreeNode:
         """A dict's keys and values."""
         count = len(self.children) // 2
         return zip(self.children[:count], self.children[count:], strict=True)
+
+    def entries(self) -> Iterator[tuple[str, "TreeNode"]]:
+        """A container's values, each with the step that leads to it in a name or a path.
+
+        The step is a position, a field, or a key's text. A key with no text has its position.
+        """
+        if self.kind is Kind.DICT:
+            for position, (key, value) in enumerate(self.items()):
+                step = key.key_text()
+                yield str(position) if step is None else step, value
+        elif self.kind is Kind.STRUCT:
+            steps = struct_steps(self.value, self.field_names())
+            yield from zip(steps, self.children[1:], strict=True)
+        else:
+            for position, value in enumerate(self.children):
+                yield str(position), value
+
+    def key_text(self) -> str | None:
+        """This node as a step of a name, if it is a scalar or a tuple of scalars."""
+        if self.kind is Kind.TEXT:
+            return str(self.value)
+        if self.kind <= Kind.BYTES:
+            text = key_text(self.value)
+        elif self.label == Label.TUPLE and all(part.kind <= Kind.BYTES for part in self.children):
+            text = key_text(tuple(part.value for part in self.children))
+        else:
+            return None
+        # A step is shown to users and written to files, so it must be Unicode.
+        return text and text.encode(errors="surrogateescape").decode(errors="replace")
 
     def field_names(self) -> list[str]:
         """The fields of a struct array."""
@@ -183,8 +214,12 @@ def record_node(
 
     Each value is a node, a scalar, or a list or tuple of those, which is stored as a list.
     """
-    items = ((scalar_node(key), _as_node(value)) for key, value in fields.items())
-    return dict_node(items, label, details)
+    return dict_node(record_items(fields), label, details)
+
+
+def record_items(fields: Mapping[str, Any]) -> Iterator[tuple[TreeNode, TreeNode]]:
+    """The keys and values of a `record_node`."""
+    return ((scalar_node(key), _as_node(value)) for key, value in fields.items())
 
 
 def _as_node(value: Any) -> TreeNode:
@@ -204,6 +239,14 @@ def struct_node(shape: Shape, fields: Iterable[str], values: Iterable[TreeNode])
     """A struct array, from the first element's values, then the second's, down the columns."""
     names = list_node(TreeNode(Kind.TEXT, field) for field in fields)
     return TreeNode(Kind.STRUCT, shape, (names, *values))
+
+
+def struct_steps(shape: Shape, fields: Sequence[str]) -> Iterable[str]:
+    """The step to each value of a struct array. A lone struct needs no number before its field."""
+    count = math.prod(shape) if fields else 0
+    if count == 1:
+        return fields
+    return (f"{element}.{field}" for element in range(count) for field in fields)
 
 
 def all_nodes(root: TreeNode) -> list[TreeNode]:

@@ -1,9 +1,8 @@
 """Assemble a .tpk: write tensors at their places, add the index, and commit the file."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, get_args
@@ -19,10 +18,17 @@ from tensorpack._io.output import Output
 from tensorpack._io.threads import has_idle_core, run_jobs
 from tensorpack._tensor.arrays import InMemory
 from tensorpack._tensor.chunks import CHUNK_BYTES, canonical_chunks
-from tensorpack._tensor.core import ByteOrder, Order, ReadInto, Tensor, stored
+from tensorpack._tensor.core import ByteOrder, Order, Tensor, stored
+from tensorpack._tensor.transforms.names import ties
 from tensorpack._tpk.layout.header import ALIGNMENT, BLOCK_SIZE
-from tensorpack._tpk.layout.plan import AsStored, Plan, build_header_and_index, plan_file
-from tensorpack._tpk.writing.compress import Compressor, with_attrs
+from tensorpack._tpk.layout.plan import (
+    Plan,
+    StoredForm,
+    StoredForms,
+    build_header_and_index,
+    plan_file,
+)
+from tensorpack._tpk.writing.compress import Compressor
 from tensorpack._tpk.writing.pieces import Fragment, checksums_from, fragments_of
 
 Progress = Callable[[int, int], object]  # takes the bytes written so far, and the bytes to write
@@ -57,11 +63,20 @@ def write_tensors(
         total = sum(tensors[name].nbytes for name in plan.offsets)
         on_written = _running_total(progress, total)
     if compress:
-        compressed, offsets = compress_all(output, plan, tensors, on_written)
-        return copy_into_place(output, compressed, offsets, metadata, align, block_size)
+        forms = compress_all(output, plan, tensors, on_written)
+        return copy_into_place(output, tensors, forms, metadata, align, block_size)
+    return _write_planned(output, plan, tensors, on_written)
+
+
+def _write_planned(
+    output: Output,
+    plan: Plan,
+    tensors: Mapping[str, Tensor],
+    on_written: Callable[[int], object] | None = None,
+) -> int:
     with system_calls(output.name, "write"):
         output.reserve(plan.header.file_size)
-    Assembler(output, block_size, on_written=on_written).finish(plan, tensors)
+    Assembler(output, plan.header.block_size, on_written=on_written).finish(plan, tensors)
     return plan.header.file_size
 
 
@@ -70,64 +85,47 @@ def compress_all(
     raw_plan: Plan,
     tensors: Mapping[str, Tensor],
     on_read: Callable[[int], object] | None,
-) -> tuple[dict[str, Tensor], dict[str, int]]:
-    """Write the tensors that shrink to `temporary`. Give all the tensors, and where those lie."""
+) -> dict[str, StoredForm]:
+    """Write the tensors that shrink to `temporary`, and give the form that each has there."""
     compressor = Compressor(Assembler(temporary).write_bytes, raw_plan.header.alignment, on_read)
-    result = dict(tensors)
-    offsets: dict[str, int] = {}
-    owners_by_tie: dict[Hashable, str] = {}  # of the tensors that were compressed
+    forms = {}
     end = 0
-    for name, tensor in tensors.items():
-        if name in raw_plan.offsets:
-            compressed = compressor.compress(tensor, end)
-            if compressed is not None:
-                result[name] = compressed
-                offsets[name] = end
-                owners_by_tie[tensor.tie] = name
-                end += compressed.nbytes
-        elif tensor.tie is not None and tensor.tie in owners_by_tie:
-            result[name] = with_attrs(result[owners_by_tie[tensor.tie]], tensor.attrs)
-    return result, offsets
+    for name in raw_plan.offsets:
+        form = compressor.compress(tensors[name], end)
+        if form is not None:
+            forms[name] = form
+            end += form.length
+    return forms | {name: forms[first] for name, first in ties(tensors).items() if first in forms}
 
 
 def copy_into_place(
     temporary: Output,
     tensors: Mapping[str, Tensor],
-    offsets: Mapping[str, int],
+    forms: StoredForms,
     metadata: Mapping[str, Any],
     align: int,
     block_size: int = BLOCK_SIZE,
 ) -> int:
     """As `write_tensors`, to the target of an output that has served as a temporary file.
 
-    The tensors in `offsets` are read back from those offsets of `temporary`, which is then closed.
+    The bytes of `forms` are read back from `temporary`, which is then closed.
     """
-    with (
-        temporary,
-        read_back(temporary, tensors, offsets) as placed,
-        temporary.start_again() as final,
-    ):
-        return write_tensors(final, placed, metadata, align=align, block_size=block_size)
+    with temporary, read_back(temporary, forms) as stored_bytes, temporary.start_again() as final:
+        plan = plan_file(final.name, tensors, metadata, align, block_size, forms)
+        return _write_planned(final, plan, {**tensors, **stored_bytes})
 
 
 @contextmanager
-def read_back(
-    temporary: Output, tensors: Mapping[str, Tensor], offsets: Mapping[str, int]
-) -> Iterator[dict[str, Tensor]]:
-    """The same tensors, of which those in `offsets` read their bytes from `temporary`."""
+def read_back(temporary: Output, forms: StoredForms) -> Iterator[dict[str, Tensor]]:
+    """The bytes that each form has in `temporary`, as a lazy uint8 vector."""
     with system_calls(temporary.name, "write"):
         temporary.file.flush()
     with open_input(temporary.file) as written:
         written.name = temporary.name
-        placed = dict(tensors)
-        for name, offset in offsets.items():
-            in_file = _bytes_at(written.read_into, offset, tensors[name].nbytes)
-            placed[name] = replace(tensors[name], read_into=in_file.read_into)
-        yield placed
-
-
-def _bytes_at(read_into: ReadInto, offset: int, length: int) -> Tensor:
-    return stored(read_into, offset, BY_NAME["uint8"], (length,))
+        yield {
+            name: stored(written.read_into, form.offset, BY_NAME["uint8"], (form.length,))
+            for name, form in forms.items()
+        }
 
 
 def _running_total(progress: Progress, total: int) -> Callable[[int], None]:
@@ -168,8 +166,6 @@ class Assembler:
     def write_tensor(self, tensor: Tensor, offset: int) -> list[int]:
         """Write a tensor's stored bytes at `offset`, and return the checksums of its blocks."""
         read_into = tensor.read_into
-        if type(tensor) is AsStored:  # its bytes are not elements, so none may be corrected
-            tensor = _bytes_at(read_into, 0, tensor.nbytes)
         is_one_block = tensor.nbytes <= self._block_size
         # A bool array may hold bytes other than 0 and 1, which `canonical_chunks` must correct.
         if type(read_into) is InMemory and is_one_block and tensor.dtype is not BOOL:

@@ -4,29 +4,19 @@ Nothing is decoded, so a tensor of any type or encoding can be carried. Nothing 
 each block keeps its old checksum, so a block that was damaged is still found out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
 from tensorpack._base.arithmetic import ceil_div
-from tensorpack._base.dtypes import BY_CODE, DType
+from tensorpack._base.dtypes import type_of_code
 from tensorpack._io.local import LocalInput
 from tensorpack._io.output import Output
 from tensorpack._io.rewrite import copy_range
-from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.core import Tensor, unread
 from tensorpack._tensor.transforms.names import REFERENCES
-from tensorpack._tpk.layout.index import Entry, Index
-from tensorpack._tpk.layout.plan import AsStored, Plan
-
-
-@dataclass(frozen=True, slots=True)
-class _InOldFile:
-    """The `read_into` of a carried tensor. Its bytes are copied, and never read."""
-
-    entry: Entry
-
-    def __call__(self, start: int, buffer: memoryview) -> None:
-        raise AssertionError("a carried tensor is not read")
+from tensorpack._tpk.layout.index import Index
+from tensorpack._tpk.layout.plan import Plan, StoredForm, StoredForms
 
 
 @dataclass(slots=True)
@@ -39,27 +29,30 @@ class _Run:
 
 
 def carried_tensors(index: Index) -> dict[str, Tensor]:
-    """Every tensor of a file, with its tie and all its attributes, ready to be planned."""
+    """Every tensor of a file as a place in a layout, with its tie and all its attributes."""
     has_attrs = index.records["attrs_size"].astype(bool).tolist()
     tensors: dict[str, Tensor] = {}
     for name, entry in zip(index.names.positions(), index.entries(), strict=True):
-        tensors[name] = AsStored(
-            dtype=BY_CODE.get(entry.dtype_code) or _unknown_type(entry.dtype_code),
+        tensors[name] = Tensor(
+            dtype=type_of_code(entry.dtype_code),
             shape=entry.shape,
             nbytes=entry.stored_length,
-            read_into=_InOldFile(entry),
+            read_into=unread,
             byteorder=entry.byteorder,
             order=entry.order,
             attrs=_attributes(index, entry.position) if has_attrs[entry.position] else {},
             tie=(index, entry.offset) if entry.stored_length else None,
-            encoding=entry.encoding,
         )
     return tensors
 
 
-def _unknown_type(code: int) -> DType:
-    """A stand-in for a later version's type, of which only the code is known."""
-    return DType(code, f"unknown{code}", bits=0, kind="uint")
+def carried_forms(index: Index, names: Container[str]) -> dict[str, StoredForm]:
+    """Where the named tensors lie in the old file, and in which encoding."""
+    return {
+        name: StoredForm(entry.offset, entry.stored_length, entry.encoding, is_carried=True)
+        for name, entry in zip(index.names.positions(), index.entries(), strict=True)
+        if name in names
+    }
 
 
 def _attributes(index: Index, position: int) -> dict[str, Any]:
@@ -70,23 +63,25 @@ def _attributes(index: Index, position: int) -> dict[str, Any]:
 
 
 def copy_carried(
-    old: LocalInput, index: Index, output: Output, plan: Plan, tensors: Mapping[str, Tensor]
+    old: LocalInput, index: Index, output: Output, plan: Plan, carried: StoredForms
 ) -> dict[str, list[int]]:
     """Copy the carried tensors to their planned places, and give each one's block checksums."""
     header = index.header
+    positions = index.names.positions()
+    first_checksums = index.records["first_checksum"].tolist()
     checksums = {}
     runs: list[_Run] = []
     for name, offset in plan.offsets.items():
-        place = tensors[name].read_into
-        if not isinstance(place, _InOldFile):
+        form = carried.get(name)
+        if form is None:
             continue
-        entry = place.entry
-        stop_checksum = entry.first_checksum + ceil_div(entry.stored_length, header.block_size)
-        checksums[name] = index.checksums[entry.first_checksum : stop_checksum].tolist()
-        if runs and _continues(runs[-1], entry.offset, offset, header.alignment):
-            runs[-1].size = offset + entry.stored_length - runs[-1].offset
+        first_checksum = first_checksums[positions[name]]
+        stop_checksum = first_checksum + ceil_div(form.length, header.block_size)
+        checksums[name] = index.checksums[first_checksum:stop_checksum].tolist()
+        if runs and _continues(runs[-1], form.offset, offset, header.alignment):
+            runs[-1].size = offset + form.length - runs[-1].offset
         else:
-            runs.append(_Run(entry.offset, offset, entry.stored_length))
+            runs.append(_Run(form.offset, offset, form.length))
 
     for run in runs:
         copy_range(old, run.old_offset, run.size, output, run.offset)

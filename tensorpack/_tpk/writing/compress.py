@@ -6,9 +6,7 @@ bytes are gathered in a temporary file, and are copied once when every tensor's 
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,22 +15,15 @@ from tensorpack._base.dtypes import Array
 from tensorpack._io.input import MIB
 from tensorpack._io.threads import cores, run_jobs
 from tensorpack._tensor.chunks import canonical_chunks
-from tensorpack._tensor.core import Attrs, Tensor, unread
+from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.layout.attributes import encode_attributes
 from tensorpack._tpk.layout.frames import FRAME_SIZE, FRAME_TABLE_KEY, FrameTable
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
-from tensorpack._tpk.layout.plan import AsStored
+from tensorpack._tpk.layout.plan import StoredForm
 from tensorpack._tpk.writing.deflate import compress_frame
 
 _SMALLEST_TENSOR = 1024  # in bytes; a smaller tensor costs more time than its saving is worth
 _LEAST_SAVING = 0.02  # a tensor that saves a smaller share stays raw, which is faster to read
-
-
-def with_attrs(tensor: Tensor, attrs: Attrs) -> Tensor:
-    """The same stored bytes with other attributes. A compressed tensor keeps its frame table."""
-    if isinstance(tensor, AsStored):
-        attrs = {**attrs, FRAME_TABLE_KEY: tensor.attrs[FRAME_TABLE_KEY]}
-    return replace(tensor, attrs=attrs)
 
 
 class _FramesInOrder:
@@ -78,8 +69,8 @@ class Compressor:
         self._workers = cores()
         self._buffer = np.empty(self._workers * MIB, np.uint8)
 
-    def compress(self, tensor: Tensor, offset: int) -> AsStored | None:
-        """Write a tensor's compressed bytes at `offset`, and describe them, with no `read_into`.
+    def compress(self, tensor: Tensor, offset: int) -> StoredForm | None:
+        """Write a tensor's compressed bytes at `offset`, and describe them.
 
         This gives None for a tensor that is better left as it is. It may then have written up to
         `tensor.nbytes` bytes, which are of no use.
@@ -105,18 +96,8 @@ class Compressor:
         table = FrameTable(tensor.nbytes, FRAME_SIZE, np.array(frames.plane_sizes, np.uint32))
         if not self._is_worthwhile(table):
             return None
-        attrs: dict[str, Any] = {**tensor.attrs, FRAME_TABLE_KEY: table.as_attribute()}
-        return AsStored(
-            tensor.dtype,
-            tensor.shape,
-            table.stored_length,
-            unread,
-            tensor.byteorder,
-            tensor.order,
-            attrs,
-            tensor.tie,
-            COMPRESSED_ENCODING,
-        )
+        attrs = {FRAME_TABLE_KEY: table.as_attribute()}
+        return StoredForm(offset, table.stored_length, COMPRESSED_ENCODING, attrs)
 
     def _is_worthwhile(self, table: FrameTable) -> bool:
         """Whether the saving is clear, and pays for the table wherever the padding falls."""

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tests.support import all_facts
+from tests.support import all_facts, nested_type
 
 W = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 Pair = collections.namedtuple("Pair", "first second")
@@ -95,8 +95,14 @@ def test_object_arrays_of_one_kind_are_tensors(packed):
     assert all_facts(file) == all_facts(expected)
 
 
-def test_an_array_of_a_nested_type_is_reported(packed):
-    file, report = packed({"w": W, "nested": np.zeros(2, [("a", [("b", "f4")])])})
+def test_an_array_of_a_nested_type_gives_its_innermost_fields(packed):
+    file, report = packed({"r": np.array([((1, (2, 3)),)], [("a", [("b", "f4"), ("c", "i1", 2)])])})
+    assert all_facts(file) == all_facts({"r.a.b": np.float32([1]), "r.a.c": np.int8([[2, 3]])})
+    assert report.notes == ()
+
+
+def test_an_array_of_too_deep_a_type_is_reported(packed):
+    file, report = packed({"w": W, "nested": np.zeros(2, nested_type(17))})
     assert list(file) == ["w"]
     assert [(note.kind, note.names) for note in report.notes] == [("left_out", ("nested",))]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensorpack._base.dtypes import BY_NAME, DTYPES
-from tensorpack._formats._shared.fitting import widened
+from tensorpack._formats._shared.fitting import common_type, widened
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import to_array
 
@@ -26,7 +26,8 @@ def assert_same_numbers(wide, narrow):
 @pytest.mark.parametrize("dtype", NARROW, ids=lambda dtype: dtype.name)
 def test_every_value_of_a_narrow_type_is_kept(dtype):
     values = every_value(dtype)
-    wide = to_array(widened(from_array(values)))
+    tensor = from_array(values)
+    wide = to_array(widened(tensor, common_type(tensor.dtype)))
     assert wide.dtype.name in ("float32", "int8", "uint8")
     assert_same_numbers(wide, values)
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import tensorpack
 from tests.formats.pytorch.test_pytorch import Call, archive
-from tests.support import SOURCES, all_facts, facts, refused
+from tests.support import SOURCES, all_facts, facts, nested_type, refused
 
 W = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -134,7 +134,7 @@ LEAVES = {
     "jax": like_jax,
     "masked": np.ma.array,
     "python array": lambda values: array.array("d", values),
-    "nested type": lambda values: values.view([("a", [("b", "f8")])]),
+    "nested type": lambda values: values.view(nested_type(17)),
 }
 
 

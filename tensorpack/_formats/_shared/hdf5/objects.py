@@ -14,7 +14,8 @@ from tensorpack._formats._shared.numpy_arrays import Field
 from tensorpack._io.input import Input
 from tensorpack._source.graph import Omitted
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Tensor, arranged, read_bytes, stored
+from tensorpack._tensor.core import Tensor, read_bytes, stored
+from tensorpack._tensor.orders import arranged
 
 _MOST_SOFT_LINKS = 16  # in one path, as in HDF5 itself
 

@@ -1,4 +1,4 @@
-"""Give each pickled value its node, and add the tree of those nodes to a source."""
+"""Give each pickled value its vertex, and add the tree of those nodes to a source."""
 
 import re
 from collections.abc import Iterator
@@ -10,11 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorpack._base.notes import Topic
-from tensorpack._formats._shared.unpickling import array_forms, forms
-from tensorpack._formats._shared.unpickling.ndarrays import array_edges
-from tensorpack._formats._shared.unpickling.object_arrays import ObjectArray, object_array_edges
+from tensorpack._formats._shared.unpickling import forms
+from tensorpack._formats._shared.unpickling.ndarrays import describe_array, describe_values
+from tensorpack._formats._shared.unpickling.numpy_records import PickledArray
+from tensorpack._formats._shared.unpickling.object_arrays import describe_objects
 from tensorpack._formats._shared.unpickling.objects import object_edges, sequence_edges
 from tensorpack._formats._shared.unpickling.records import Global, Record, Span, as_bytes
+from tensorpack._formats._shared.unpickling.scipy_arrays import is_scipy_array, scipy_form
 from tensorpack._source.build import ObjectGraph
 from tensorpack._source.graph import Branch, Plain, TensorLeaf, Vertex
 from tensorpack._source.nested import add_graph, read_graph
@@ -36,7 +38,7 @@ class Library(Protocol):
     """What a library adds to the meaning of pickled values, beyond Python's and NumPy's own."""
 
     def describe(self, value: Any) -> Vertex | None:
-        """The node of one of the library's own values, or None for any other value."""
+        """The vertex of one of the library's own values, or None for any other value."""
 
     def saved_content(self, data: bytes) -> Branch | None:
         """What some bytes hold, if they are a whole file of further values."""
@@ -61,7 +63,7 @@ def _interpreting(source: Source) -> Iterator[None]:
 
 
 class _Describer:
-    """Gives each pickled value's node, and limits the work that shared parts can cause.
+    """Gives each pickled value's vertex, and limits the work that shared parts can cause.
 
     An honest pickle spends at least a byte on each edge. But many records can share one long list
     of arguments, and each of them then goes through that list again.
@@ -76,49 +78,47 @@ class _Describer:
     def describe(self, value: Any) -> Vertex:
         if type(value) in _PLAIN_TYPES:
             return Plain(value)
-        node = self._library.describe(value) or self._describe_other(value)
-        if isinstance(node, Branch):
-            self._work += len(node.edges)
-            if type(value) is Record:
-                self._work += self._count_shared_items(value)
-            unpaid_work = self._work - self._source.bytes_in
-            self._source.check_expansion(unpaid_work * MAX_NAME)
-        return node
+        vertex = self._library.describe(value) or self._describe_other(value)
+        if isinstance(vertex, Branch):
+            self._work += len(vertex.edges)
+        if type(value) is Record:
+            self._work += self._count_shared_items(value)
+        unpaid_work = self._work - self._source.bytes_in
+        self._source.check_expansion(unpaid_work * MAX_NAME)
+        return vertex
 
     def _describe_other(self, value: Any) -> Vertex:
-        """The node of one of Python's or NumPy's values, or of an object of an unknown class."""
+        """The vertex of one of Python's or NumPy's values, or of an object of an unknown class."""
         source = self._source
         if type(value) is Global:
             return Plain(value.name, partial(forms.global_form, value))
-        if source.options.tree:
-            whole = self._kept_whole(value)
-            if whole is not None:
-                return whole
         if type(value) in (bytes, Span):
             data = as_bytes(value)
+            if source.options.tree:
+                return Plain(data)
             return self._library.saved_content(data) or _describe_bytes(data)
         if type(value) in (list, tuple):
             return Branch(sequence_edges(value), form=partial(forms.sequence_form, value))
-        if type(value) is ObjectArray:
-            return Branch(object_array_edges(source, value, self._library.saved_content))
+        if type(value) is PickledArray:
+            return self._describe_values(value)
         if type(value) is not Record:
             return Plain(value)
 
-        edges = array_edges(source, value)
-        if edges is not None:
-            return Branch(edges, form=partial(array_forms.array_form, value, edges))
+        if source.options.tree and is_scipy_array(value):
+            return Plain(None, partial(scipy_form, source, value))
+        array = describe_array(source, value)
+        if isinstance(array, PickledArray):
+            return self._describe_values(array)
+        if array is not None:
+            return array
         edges = object_edges(value)
         return Branch(edges, form=partial(forms.object_form, value, edges))
 
-    def _kept_whole(self, value: Any) -> Plain | None:
-        """The node of a value that a tree holds as it is, where names would take it apart."""
-        if type(value) in (bytes, Span):
-            return Plain(as_bytes(value))
-        if array_forms.is_plain_scalar(value):
-            return Plain(None, partial(array_forms.scalar_form, value))
-        if array_forms.is_sparse(value):
-            return Plain(None, partial(array_forms.sparse_form, value))
-        return None
+    def _describe_values(self, array: PickledArray) -> Vertex:
+        self._source.check_shape("a NumPy array", array.shape)
+        if type(array.data) is list:
+            return describe_objects(self._source, array, self._library.saved_content)
+        return describe_values(self._source, array)
 
     def _count_shared_items(self, record: Record) -> int:
         """How many items a record's parts have that an earlier record had too."""
@@ -146,7 +146,7 @@ _BINARY = Topic(
 
 
 def _describe_bytes(data: bytes) -> Vertex:
-    """The node for bytes. They are metadata only if they are text."""
+    """The vertex for bytes. They are metadata only if they are text."""
     text = _as_text(data)
     if text is not None:
         return Plain(text)

@@ -3,18 +3,18 @@
 These are the *forms* of `_source.tree_builder`. What cannot be kept as it was is reported.
 """
 
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from tensorpack._base.notes import Topic
-from tensorpack._formats._shared.unpickling.numpy_dtypes import SCALAR_MAKER
+from tensorpack._formats._shared.unpickling.numpy_records import SCALAR_MAKER
 from tensorpack._formats._shared.unpickling.objects import (
     TYPE_TAG_PREFIX,
     is_code,
-    key_text,
     state_parts,
+    step_of,
 )
 from tensorpack._formats._shared.unpickling.records import (
     Global,
@@ -23,21 +23,17 @@ from tensorpack._formats._shared.unpickling.records import (
     pairs_of,
 )
 from tensorpack._source.graph import Edge
-from tensorpack._source.tree_builder import OWN_ATTRIBUTES, TreeBuilder, object_node, present_dict
-from tensorpack._tpk.tree.nodes import Label, TreeNode, record_node, scalar_node
+from tensorpack._source.tree_builder import OWN_ATTRIBUTES, TreeBuilder, present
+from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.nodes import TreeNode, record_items, scalar_node
 
 _SCALAR_TYPES = (type(None), bool, int, float, str, bytes, Global)
 _HASHABLE_MAKERS = ("builtins.complex", SCALAR_MAKER, "torch.device")
 # Shared tuples could make a key of any size from a few bytes.
-_DEEPEST_KEY = 2
-_LONGEST_KEY = 32
-_DICT_LABELS = {
-    "builtins.dict": "",
-    "collections.defaultdict": "",
-    "collections.OrderedDict": Label.ORDERED_DICT,
-    "collections.Counter": Label.COUNTER,
-}
-_SET_LABELS = {"builtins.set": Label.SET, "builtins.frozenset": Label.FROZENSET}
+_MOST_PARTS_IN_A_KEY = 1024
+_MAPPINGS = {f"{cls.__module__}.{cls.__name__}": cls for cls in labels.MAPPING_LABELS}
+_SETS = {"builtins.set": set, "builtins.frozenset": frozenset}
+
 # For each class of pathlib: how it joins its parts, and the class that it comes back as.
 _PATHS: dict[str, tuple[type[PurePosixPath | PureWindowsPath], str]] = {
     "PosixPath": (PurePosixPath, "Path"),
@@ -69,52 +65,58 @@ def global_form(value: Global, builder: TreeBuilder) -> TreeNode:
 
 
 def sequence_form(items: Sequence[Any], builder: TreeBuilder) -> TreeNode:
-    return builder.sequence(items, Label.TUPLE if type(items) is tuple else "")
+    return builder.sequence(items, type(items))
 
 
 def object_form(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode:
     """The form of the record whose edges `objects.object_edges` gave."""
     if record.name.startswith(TYPE_TAG_PREFIX) or is_code(record):
         return builder.node(edges[0].child)
-    if record.name in _DICT_LABELS:
+    if record.name in _MAPPINGS:
         return _dict(record, edges, builder)
-    if record.name in _SET_LABELS:
+    if record.name in _SETS:
         return _set(record, builder)
     return _small_value(record, builder) or _object(record, edges, builder)
 
 
 def _dict(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode:
-    label = _DICT_LABELS[record.name]
+    cls = _MAPPINGS[record.name]
     pairs = pairs_of(record) or []
-    if label == Label.COUNTER and record.args:
+    if cls is Counter and record.args:
         pairs = [*(pairs_of(record.args[0]) or []), *pairs]
     if not all(_is_simple_key(key) for key, _ in pairs):
         builder.report(_KEYS)
-        return record_node(builder.fields(edges), label)
+        return labels.mapping(cls, record_items(builder.fields(edges)))
 
     attributes = fields_of(record.state)
-    details = None
-    if label == Label.ORDERED_DICT and "_metadata" in attributes:
-        details = record_node({"_metadata": builder.node(attributes.pop("_metadata"), "_metadata")})
+    versions = None
+    if cls is OrderedDict and "_metadata" in attributes:
+        versions = builder.node(attributes.pop("_metadata"), "_metadata")
     if attributes:
         builder.report(OWN_ATTRIBUTES)
-    return present_dict(_items(pairs, builder), label, details)
+    return labels.mapping(cls, present(_items(pairs, builder)), versions)
 
 
 def _items(pairs: list[tuple[Any, Any]], builder: TreeBuilder) -> list[tuple[TreeNode, TreeNode]]:
-    return [(builder.node(key), builder.node(value, key_text(key))) for key, value in pairs]
+    return [(builder.node(key), builder.node(value, step_of(key))) for key, value in pairs]
 
 
-def _is_simple_key(key: Any, depth: int = 0) -> bool:
+def _is_simple_key(key: Any) -> bool:
     """Whether a key comes back as a value that Python can hash, and that differs from others."""
-    if type(key) is Record:
-        if key.name != "builtins.frozenset":
-            return key.name in _HASHABLE_MAKERS or _is_path(key)
-        key = tuple(_members(key))
-    if type(key) is not tuple:
-        return type(key) in _SCALAR_TYPES
-    is_small = depth < _DEEPEST_KEY and len(key) <= _LONGEST_KEY
-    return is_small and all(_is_simple_key(part, depth + 1) for part in key)
+    parts = [key]
+    for part in parts:  # The list grows as tuples and frozensets are taken apart.
+        if type(part) is tuple:
+            parts += part[:_MOST_PARTS_IN_A_KEY]
+        elif type(part) is not Record:
+            if type(part) not in _SCALAR_TYPES:
+                return False
+        elif part.name == "builtins.frozenset":
+            parts += _members(part)
+        elif part.name not in _HASHABLE_MAKERS and not _is_path(part):
+            return False
+        if len(parts) > _MOST_PARTS_IN_A_KEY:
+            return False
+    return True
 
 
 def _members(record: Record) -> list[Any]:
@@ -126,7 +128,7 @@ def _members(record: Record) -> list[Any]:
 def _set(record: Record, builder: TreeBuilder) -> TreeNode:
     members = _members(record)
     if all(map(_is_simple_key, members)):
-        return builder.sequence(members, _SET_LABELS[record.name])
+        return builder.sequence(members, _SETS[record.name])
     builder.report(_ARGUMENTS)  # an object comes back as a dict, which a set cannot hold
     return builder.sequence(members)
 
@@ -142,8 +144,7 @@ def _small_value(record: Record, builder: TreeBuilder) -> TreeNode | None:
             return scalar_node(complex(real, imaginary))
         case name, parts if _is_path(record):
             flavour, class_name = _PATHS[name.rpartition(".")[2]]
-            node = scalar_node(flavour(*parts).as_posix())
-            return replace(node, label=Label.PATH, details=record_node({"class": class_name}))
+            return labels.path(class_name, flavour(*parts).as_posix())
     return None
 
 
@@ -154,8 +155,7 @@ def _object(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode
     has_only_fields = not record.args and not record.items
     if has_only_fields and record.pairs and not states:  # a subclass of dict
         if all(_is_simple_key(key) for key, _ in record.pairs):
-            details = record_node({"class": class_name})
-            return present_dict(_items(record.pairs, builder), Label.OBJECT, details)
+            return labels.instance(class_name, present(_items(record.pairs, builder)))
     elif not states and not record.pairs and not has_only_fields:
         builder.report(_ARGUMENTS)
         if record.items:  # a deque, or a subclass of list
@@ -163,4 +163,4 @@ def _object(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode
         return builder.node(record.args[0] if len(record.args) == 1 else record.args)
     if any(type(key) is not str for key, _ in record.pairs):
         builder.report(_KEYS)
-    return object_node(class_name, builder.fields(edges))
+    return labels.instance(class_name, record_items(builder.fields(edges)))

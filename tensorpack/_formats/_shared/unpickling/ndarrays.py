@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,37 @@ from tensorpack._base.dtypes import Array
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.numpy_arrays import array_fields, array_node
 from tensorpack._formats._shared.unpickling.modes import ATTRIBUTE
-from tensorpack._formats._shared.unpickling.numpy_dtypes import (
+from tensorpack._formats._shared.unpickling.numpy_records import (
+    DTYPE_MAKERS,
+    FROM_BUFFER,
+    RECONSTRUCT,
     SCALAR_MAKER,
+    STRUCTURED_SCALAR,
+    PickledArray,
+    array_of,
     dtype_of,
     python_scalar,
+    scalar_of,
 )
-from tensorpack._formats._shared.unpickling.object_arrays import ObjectArray
-from tensorpack._formats._shared.unpickling.records import Global, Record, Span, as_bytes, integers
-from tensorpack._source.graph import Branch, Edge, Omitted, TensorLeaf
+from tensorpack._formats._shared.unpickling.records import (
+    Global,
+    Record,
+    Span,
+    as_bytes,
+    integers,
+    name_of,
+)
+from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import ABSENT, TreeBuilder
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Order, ReadInto, Shape, Tensor
+from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode
 
-_RECONSTRUCT = "numpy.core.multiarray._reconstruct"
-_FROM_BUFFER = "numpy.core.numeric._frombuffer"
-_ARRAY_MAKERS = (_RECONSTRUCT, _FROM_BUFFER)
+_ARRAY_MAKERS = (RECONSTRUCT, FROM_BUFFER)
+_MASKED_MAKER = "numpy.ma.core._mareconstruct"
+
 # The element types of Python's `array.array`, by the number that its pickle gives.
 _MACHINE_FORMATS = ["u1", "i1"] + [
     byteorder + code
@@ -38,44 +53,63 @@ _TYPE_CODES = {code: code for code in "bBhHiIqQfd"} | {"l": "q", "L": "Q"}
 
 _UNKNOWN_TYPE = Topic(
     "left_out",
-    "Left out 1 pickled NumPy array of a nested or unknown type",
-    "Left out {count} pickled NumPy arrays of nested or unknown types",
+    "Left out 1 pickled NumPy array of an unknown type",
+    "Left out {count} pickled NumPy arrays of unknown types",
 )
-_STRUCTURED_MASK = Topic(
+_UNKNOWN_DTYPES = Topic(
     "left_out",
-    "Left out the mask of 1 structured array",
-    "Left out the masks of {count} structured arrays",
+    "Left out 1 NumPy type that a tree cannot hold",
+    "Left out {count} NumPy types that a tree cannot hold",
 )
 
 
-def array_record(shape: Shape, dtype: Any, by_column: bool, data: Span) -> Record:
+def array_record(subclass: Any, shape: Shape, dtype: Any, by_column: bool, data: Span) -> Record:
     """The record that NumPy itself would have pickled for an array."""
-    return Record(Global(_RECONSTRUCT), state=(1, shape, dtype, by_column, data))
+    return Record(Global(RECONSTRUCT), (subclass,), state=(1, shape, dtype, by_column, data))
 
 
-def array_edges(source: Source, record: Record) -> list[Edge] | None:
-    """The edges of an array, a NumPy scalar or a dtype, or None for any other record."""
-    if record.name == _RECONSTRUCT:
-        return _reconstructed(source, record.state)
-    if record.name == _FROM_BUFFER:
-        return _from_buffer(source, record.args)
+def describe_array(source: Source, record: Record) -> Vertex | PickledArray | None:
+    """The vertex of an array, a NumPy scalar or a dtype, or None for any other record.
+
+    An array with no attributes of its own comes as it is, for its values to be described.
+    """
+    if record.name in DTYPE_MAKERS:
+        dtype = dtype_of(record)
+        text = [] if dtype is None else [Edge(None, str(dtype))]
+        return Branch(text, form=partial(_dtype_form, dtype))
+    if record.name == _MASKED_MAKER and type(record.state) is tuple:
+        return _masked(source, record)
     if record.name == SCALAR_MAKER:
         return _scalar(source, record)
-    if record.name == "numpy.dtype":
-        dtype = dtype_of(record)
-        return [] if dtype is None else [Edge(None, str(dtype))]
 
+    found = array_of(source, record)
+    if found is None:
+        edges = _other_array_edges(record)
+    else:
+        array, extras = found
+        if not extras:
+            return array
+        edges = [Edge(None, array), *_attribute_edges(extras)]
+    return None if edges is None else Branch(edges, form=partial(_first_form, edges))
+
+
+def _first_form(edges: list[Edge], builder: TreeBuilder) -> TreeNode:
+    return builder.first(edges)
+
+
+def _other_array_edges(record: Record) -> list[Edge] | None:
+    """The edge to an array that another library made, and then those to its attributes."""
     match record.name, record.args:
-        case "numpy.ma.core._mareconstruct", _ if type(record.state) is tuple:
-            return _masked(source, record.state)
-        case _, (Global() as maker, tuple() as args, state, *extras) if maker.name == _RECONSTRUCT:
+        case _, (Global() as maker, tuple() as args, state, *extras) if maker.name == RECONSTRUCT:
             # JAX and dill hand NumPy's recipe for an array to a function of their own.
-            array = Record(maker, args, state)
-            return [Edge(None, array), *_attribute_edges([*extras, record.state])]
-        case "builtins.tuple", ((str(), Record() as array),) if array.name in _ARRAY_MAKERS:
-            return [Edge(None, array)]  # A Paddle tensor, after the name that Paddle made up.
-        case "builtins.eval", ("data", Record(pairs=[("data", Record() as array)])):
-            return [Edge(None, array)]  # Paddle's other kind of tensor.
+            return [
+                Edge(None, Record(maker, args, state)),
+                *_attribute_edges([*extras, record.state]),
+            ]
+        case "builtins.tuple", ((str(), Record() as inner),) if inner.name in _ARRAY_MAKERS:
+            return [Edge(None, inner)]  # A Paddle tensor, after the name that Paddle made up.
+        case "builtins.eval", ("data", Record(pairs=[("data", Record() as inner)])):
+            return [Edge(None, inner)]  # Paddle's other kind of tensor.
         case "array._array_reconstructor", (_, _, int(number), bytes(data)):
             if 0 <= number < len(_MACHINE_FORMATS):
                 return [Edge(None, _array_leaf(np.frombuffer(data, _MACHINE_FORMATS[number])))]
@@ -89,58 +123,72 @@ def _attribute_edges(parts: list[Any]) -> list[Edge]:
     return [Edge(None, part, ATTRIBUTE) for part in parts]
 
 
-def _reconstructed(source: Source, state: Any) -> list[Edge] | None:
-    """An array from its state. A subclass adds its own attributes to NumPy's state."""
-    match state:
-        case (int(), tuple() as shape, Record() as dtype, by_column, data, *extras):
-            pass
-        case ((int(), tuple() as shape, Record() as dtype, by_column, data), *extras):
-            pass
-        case (*extras, tuple() as shape, Record() as dtype, by_column, data):
-            pass
-        case None:
-            raise ValueError("a NumPy array has no shape, type and data")
-        case _:
-            return None  # The data is then kept as that of any unknown object.
-    edges = _values(source, dtype, integers(shape), "F" if by_column else "C", data)
-    return edges + _attribute_edges(extras)
+def _dtype_form(dtype: np.dtype[Any] | None, builder: TreeBuilder) -> TreeNode:
+    if dtype is None or labels.type_text(dtype) is None:
+        builder.report(_UNKNOWN_DTYPES)
+        return ABSENT
+    return labels.numpy_dtype(dtype)
 
 
-def _from_buffer(source: Source, args: tuple[Any, ...]) -> list[Edge]:
-    """An array as protocol 5 writes it."""
-    match args:
-        case (data, dtype, shape, "C" | "F" as order, *_):
-            return _values(source, dtype, integers(shape), order, data)
-        case (data, dtype, shape, "K", axes):
-            element_type = dtype_of(dtype)
-            if element_type is None:
-                return [Edge(None, Omitted(_UNKNOWN_TYPE))]
-            source.count_output(len(data))  # Many records could each copy the same data.
-            as_stored = np.frombuffer(as_bytes(data), element_type).reshape(integers(shape))
-            array = as_stored.transpose(integers(axes))
-            return _values(source, dtype, array.shape, "C", array.tobytes())
-    raise ValueError("a NumPy array has no shape, type and data")
-
-
-def _scalar(source: Source, record: Record) -> list[Edge]:
-    """A scalar is metadata if Python has a type for it, and otherwise a tensor of rank 0."""
+def _scalar(source: Source, record: Record) -> Vertex:
+    """Outside a tree, a scalar is metadata if Python has a type for it, and else a tensor."""
+    if source.options.tree:
+        scalar = scalar_of(record)
+        if scalar is not None:
+            return Plain(None, lambda _: labels.numpy_scalar(scalar))
     value = python_scalar(record)
     if value is not record:
-        return [Edge(None, value)]
-    dtype, data = record.args
-    return _values(source, dtype, (), "C", data)
+        return Branch([Edge(None, value)])
+
+    stated_type, data = record.args
+    # A structured scalar that holds objects is pickled as an array of rank 0.
+    found = array_of(source, data)
+    array = PickledArray(dtype_of(stated_type), (), "C", data) if found is None else found[0]
+    return Branch([Edge(None, replace(array, subclass=STRUCTURED_SCALAR))])
 
 
-def _masked(source: Source, state: tuple[Any, ...]) -> list[Edge]:
-    _version, stated_shape, dtype, by_column, data, stated_mask, _fill_value = state
-    shape = integers(stated_shape)
+def _masked(source: Source, record: Record) -> Vertex:
+    """A masked array. Its pickle does not say whether the mask is hard."""
+    _version, stated_shape, stated_type, by_column, data, mask_bytes, fill_value = record.state
+    dtype = dtype_of(stated_type)
+    if dtype is None:
+        return Omitted(_UNKNOWN_TYPE)
     order: Order = "F" if by_column else "C"
-    edges = _values(source, dtype, shape, order, data)
-    mask = np.frombuffer(as_bytes(stated_mask), np.uint8)
-    if mask.size != math.prod(shape):  # A structured array has a mask for each field.
-        return [*edges, Edge("mask", Omitted(_STRUCTURED_MASK))]
-    is_masked = np.asarray(mask.reshape(shape, order=order) != 0)
-    return [*edges, Edge("mask", _array_leaf(is_masked))]
+    array = PickledArray(dtype, integers(stated_shape), order, data, name_of(record.args[1]))
+    mask = PickledArray(np.ma.make_mask_descr(dtype), array.shape, order, mask_bytes)
+
+    def form(builder: TreeBuilder) -> TreeNode:
+        return labels.masked(
+            builder.node(array), builder.node(mask, "mask"), builder.node(fill_value, "fill_value")
+        )
+
+    return Branch([Edge(None, array), Edge("mask", mask)], form=form)
+
+
+def describe_values(source: Source, array: PickledArray) -> Vertex:
+    """The vertex of the tensor of an array of bytes, or of its fields' tensors."""
+    dtype = array.dtype
+    if dtype is None or dtype.hasobject:
+        return Omitted(_UNKNOWN_TYPE)
+    size, read_into = _reader_of(array.data)
+    if size != dtype.itemsize * math.prod(array.shape):
+        raise ValueError("a NumPy array's data does not fit its shape")
+
+    edges = {}
+    for field in array_fields(source, read_into, dtype, array.shape, array.order):
+        key = ".".join(field.path) or None
+        if field.tensor is not None:
+            edges[field.path] = Edge(key, _leaf(field.tensor, field.topic))
+        else:
+            edges[field.path] = Edge(key, Omitted(field.topic or _UNKNOWN_TYPE))
+
+    def form(builder: TreeBuilder) -> TreeNode:
+        nodes = {path: builder.node(edge.child, edge.key) for path, edge in edges.items()}
+        kept = {path: node for path, node in nodes.items() if node is not ABSENT}
+        class_name = array.kept_class(builder)
+        return array_node(dtype.newbyteorder("="), array.shape, array.order, kept, class_name)
+
+    return Branch(list(edges.values()), form=form)
 
 
 def _leaf(tensor: Tensor, topic: Topic | None = None) -> TensorLeaf:
@@ -150,36 +198,6 @@ def _leaf(tensor: Tensor, topic: Topic | None = None) -> TensorLeaf:
 
 def _array_leaf(array: Array) -> TensorLeaf:
     return _leaf(from_array(array))
-
-
-def _values(source: Source, stated_type: Any, shape: Shape, order: Order, data: Any) -> list[Edge]:
-    """The edges to an array's tensor, or to those of its fields or its objects."""
-    source.check_shape("a NumPy array", shape)
-    if type(data) is list:
-        return [Edge(None, ObjectArray(shape, data))]
-    dtype = dtype_of(stated_type)
-    if dtype is None:
-        return [Edge(None, Omitted(_UNKNOWN_TYPE))]
-    size, read_into = _reader_of(data)
-    if size != dtype.itemsize * math.prod(shape):
-        raise ValueError("a NumPy array's data does not fit its shape")
-
-    edges = []
-    paths = []
-    for field in array_fields(source, read_into, dtype, shape, order):
-        key = ".".join(field.path) or None
-        paths.append(field.path)
-        if field.tensor is not None:
-            edges.append(Edge(key, _leaf(field.tensor, field.topic)))
-        else:
-            edges.append(Edge(key, Omitted(field.topic or _UNKNOWN_TYPE)))
-
-    def form(builder: TreeBuilder) -> TreeNode:
-        nodes = (builder.node(edge.child, edge.key) for edge in edges)
-        pairs = zip(paths, nodes, strict=True)
-        return array_node(dtype, shape, order, {path: n for path, n in pairs if n is not ABSENT})
-
-    return [Edge(None, Branch(edges, form=form))] if source.options.tree else edges
 
 
 def _reader_of(data: Any) -> tuple[int, ReadInto]:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tensorpack._base.names import key_text
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.unpickling.modes import ATTRIBUTE
-from tensorpack._formats._shared.unpickling.numpy_dtypes import python_scalar
+from tensorpack._formats._shared.unpickling.numpy_records import python_scalar
 from tensorpack._formats._shared.unpickling.records import (
     Global,
     Record,
@@ -14,11 +15,9 @@ from tensorpack._formats._shared.unpickling.records import (
     pairs_of,
 )
 from tensorpack._source.graph import Edge, Omitted, Plain
-from tensorpack._tpk.layout.header import MAX_NAME
 
 _SCALAR_TYPES = (bool, int, float, str, bytes)
 _LARGEST_EXACT_FLOAT = 2**53  # float64 holds every integer up to here
-_MOST_PARTS_IN_A_KEY = 32
 # TorchScript tags a value with its type by passing it through one of these functions.
 TYPE_TAG_PREFIX = "torch.jit._pickle."
 _CODE_MAKERS = ("dill._dill._create_code", "builtins.CodeType")
@@ -120,7 +119,7 @@ def _is_among(key: Any, value: Any, items: dict[str, Any]) -> bool:
 def _mapping_edges(pairs: list[tuple[Any, Any]]) -> list[Edge]:
     edges = []
     for position, (key, value) in enumerate(pairs):
-        text = key_text(key)
+        text = step_of(key)
         if text is None:
             # A key with no text may hold tensors. An optimizer's state has parameters as its keys.
             text = str(position)
@@ -131,34 +130,14 @@ def _mapping_edges(pairs: list[tuple[Any, Any]]) -> list[Edge]:
     return edges
 
 
-def key_text(key: Any) -> str | None:
-    """A key as a part of a name, or None if the key is more than a few scalars."""
+def step_of(key: Any) -> str | None:
+    """The `key_text` of a pickled key. An enum's member stands for its value."""
     key = python_scalar(key)
-    if type(key) is Record:
-        is_enum_member = len(key.args) == 1 and not key.items and not key.pairs
-        return _scalar_text(key.args[0]) if is_enum_member else None
-    if type(key) is tuple:
-        return _tuple_text(key)
     if type(key) is Global:
         return key.name
-    if key is None:
-        return "None"
-    return _scalar_text(key)
-
-
-def _tuple_text(key: tuple[Any, ...]) -> str | None:
-    if not 0 < len(key) <= _MOST_PARTS_IN_A_KEY:
-        return None
-    parts = []
-    for part in key:
-        text = _scalar_text(part)
-        if text is None:
+    if type(key) is Record:
+        is_enum_member = len(key.args) == 1 and not key.items and not key.pairs
+        if not is_enum_member or type(key.args[0]) not in _SCALAR_TYPES:
             return None
-        parts.append(text)
-    return ".".join(parts) if sum(map(len, parts)) <= MAX_NAME else None
-
-
-def _scalar_text(value: Any) -> str | None:
-    if type(value) is bytes:
-        return value.decode(errors="surrogateescape") if len(value) <= MAX_NAME else None
-    return str(value) if type(value) in _SCALAR_TYPES else None
+        key = key.args[0]
+    return key_text(key)

@@ -233,7 +233,7 @@ def _map(source: Source, found: Object) -> Vertex:
     items = content.field("values").items()
     if len(keys) != len(items):
         raise UnknownForm
-    edges = [Edge(_key_text(key), item) for key, item in zip(keys, items, strict=True)]
+    edges = [Edge(_map_step(key), item) for key, item in zip(keys, items, strict=True)]
     types = {
         detail: content.field(name).text()
         for detail, name in _MAP_TYPES.items()
@@ -242,7 +242,7 @@ def _map(source: Source, found: Object) -> Vertex:
     return Branch(edges, form=partial(forms.map_form, keys, edges, types))
 
 
-def _key_text(key: str | np.generic) -> str:
+def _map_step(key: str | np.generic) -> str:
     return key if isinstance(key, str) else str(key).removesuffix(".0")
 
 

@@ -1,17 +1,20 @@
 """Find the network in a Torch7 file, and what can be told of it without a trace."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tensorpack._base.dtypes import BY_NAME, DType
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.names import dotted
-from tensorpack._formats.torch7 import modules
-from tensorpack._formats.torch7.describe import named_parts, unique_module_names
+from tensorpack._formats._shared.outline_nested import Held, each_once
 from tensorpack._formats.torch7.export.classes import CLASSES
 from tensorpack._formats.torch7.export.faults import INSTEAD_OF_EXPORT
-from tensorpack._formats.torch7.export.module import inner_tables
+from tensorpack._formats.torch7.modules import (
+    inner_tables,
+    is_module,
+    named_parts,
+    unique_module_names,
+)
 from tensorpack._formats.torch7.objects import Lua, Table, View
 from tensorpack._formats.torch7.parser import parse
 from tensorpack._source.source import Source
@@ -42,34 +45,51 @@ def find_network(source: Source, key: str | None) -> Network:
         place, table = _only_network(source, root, own_names)
     else:
         place, table = _module_at(source, root, own_names, key)
-    modules = list(_modules_within(table, place, own_names))
-    _check_classes(source, modules)
-    return Network(table, place, own_names, _dtype([module for _, module in modules]))
+    found = _objects(table, place, own_names, _parts_that_run, nearest_first=False)
+    inner = [(own_names.get(module, path)[:_LONGEST_PLACE], module) for path, module in found]
+    _check_classes(source, inner)
+    return Network(table, place, own_names, _dtype([module for _, module in inner]))
 
 
-def _modules_in_file(
-    root: Lua, own_names: Mapping[Table, str], outermost: bool
+def _objects(
+    root: Lua,
+    path: str,
+    own_names: Mapping[Table, str],
+    parts_of: Callable[[Table], Iterable[tuple[str, Lua]]],
+    nearest_first: bool,
 ) -> Iterator[tuple[str, Table]]:
-    """Each module once, under its shortest path."""
-    seen = set()
-    pending = deque([("", root)])
-    while pending:
-        path, value = pending.popleft()
-        if not isinstance(value, Table) or value in seen:
-            continue
-        seen.add(value)
-        if modules.is_module(value):
-            yield path, value
-            if outermost:
-                continue
-        start = own_names.get(value, path)[:_LONGEST_PLACE]
-        pending += [(dotted(start, key), part) for key, part in named_parts(value)]
+    """Each object once with its path, where `parts_of` says what to look into."""
+
+    def held_by(holder: Held) -> list[Held]:
+        if not isinstance(holder.value, Table):
+            return []
+        start = own_names.get(holder.value, holder.name)[:_LONGEST_PLACE]
+        return [Held(dotted(start, key), part) for key, part in parts_of(holder.value)]
+
+    for held, is_new in each_once(Held(path, root), held_by, nearest_first):
+        if is_new and isinstance(held.value, Table) and held.value.kind is not None:
+            yield held.name, held.value
+
+
+def _parts_outside_modules(table: Table) -> Iterable[tuple[str, Lua]]:
+    return () if is_module(table) else named_parts(table)
+
+
+def _parts_that_run(table: Table) -> Iterable[tuple[str, Lua]]:
+    """What a container or a decorator may call."""
+    if table.kind is None:
+        return ()
+    return [*inner_tables(table), ("module", table.fields.get("module"))]
 
 
 def _networks(root: Lua, own_names: Mapping[Table, str]) -> dict[str, Table]:
     """The outermost modules, other than the losses that a checkpoint may hold beside them."""
-    outermost = _modules_in_file(root, own_names, outermost=True)
-    return {path: table for path, table in outermost if "Criterion" not in (table.kind or "")}
+    outermost = _objects(root, "", own_names, _parts_outside_modules, nearest_first=True)
+    return {
+        path: table
+        for path, table in outermost
+        if is_module(table) and "Criterion" not in (table.kind or "")
+    }
 
 
 def _only_network(source: Source, root: Lua, own_names: Mapping[Table, str]) -> tuple[str, Table]:
@@ -89,8 +109,8 @@ def _module_at(
 ) -> tuple[str, Table]:
     table = _follow(root, key)
     if table is None:
-        for path, module in _modules_in_file(root, own_names, outermost=False):
-            if key in (path, own_names.get(module)):
+        for path, module in _objects(root, "", own_names, named_parts, nearest_first=True):
+            if is_module(module) and key in (path, own_names.get(module)):
                 table = module
                 break
     if table is None:
@@ -103,7 +123,7 @@ def _follow(root: Lua, path: str) -> Table | None:
     value = root
     for key in path.split("."):
         value = dict(named_parts(value)).get(key) if isinstance(value, Table) else None
-    return value if isinstance(value, Table) and modules.is_module(value) else None
+    return value if isinstance(value, Table) and is_module(value) else None
 
 
 def _no_such_module(source: Source, key: str, networks: Mapping[str, Table]) -> TensorPackError:
@@ -116,23 +136,6 @@ def _no_such_module(source: Source, key: str, networks: Mapping[str, Table]) -> 
 def _listed(networks: Mapping[str, Table]) -> str:
     shown = [f"{path!r:.100}" for path in list(networks)[:_NETWORKS_SHOWN]]
     return ", ".join(shown) + (", ..." if len(networks) > _NETWORKS_SHOWN else "")
-
-
-def _modules_within(
-    root: Table, place: str, own_names: Mapping[Table, str]
-) -> Iterator[tuple[str, Table]]:
-    """A module and, once each, those that it contains, in the order in which they are listed."""
-    seen = set()
-    pending: list[tuple[str, Lua]] = [(place, root)]
-    while pending:
-        place, table = pending.pop()
-        if not isinstance(table, Table) or table.kind is None or table in seen:
-            continue
-        seen.add(table)
-        place = own_names.get(table, place)[:_LONGEST_PLACE]
-        yield place, table
-        inner = [*inner_tables(table), ("module", table.fields.get("module"))]
-        pending += [(dotted(place, key), part) for key, part in reversed(inner)]
 
 
 def _check_classes(source: Source, modules: list[tuple[str, Table]]) -> None:

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 from tensorpack._base.dtypes import Array
 from tensorpack._base.names import dotted
 from tensorpack._base.notes import shape_text
-from tensorpack._formats.torch7 import modules
-from tensorpack._formats.torch7.describe import named_parts
 from tensorpack._formats.torch7.export import ops
 from tensorpack._formats.torch7.export.faults import BadModule
 from tensorpack._formats.torch7.export.graph import Flow, Graph, Value
 from tensorpack._formats.torch7.export.sizes import MAX_ELEMENTS, MAX_RANK
+from tensorpack._formats.torch7.modules import inner_tables
 from tensorpack._formats.torch7.objects import Lua, Table, View
 from tensorpack._tensor.core import to_array
 
@@ -28,12 +27,6 @@ def title(place: str, table: Table) -> str:
     """A module as errors name it."""
     kind = f"{table.kind!s:.100}"
     return f"module {place:.200} ({kind})" if place else f"the network ({kind})"
-
-
-def inner_tables(table: Table) -> list[tuple[str, Lua]]:
-    """What a container has in its `modules`, under the keys that `pack` uses."""
-    count = sum(isinstance(key, float) for key, _ in modules.module_pairs(table))
-    return list(named_parts(table))[:count]  # positions come first
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from tensorpack._formats.torch7.describe import view_tensor
 from tensorpack._formats.torch7.objects import View
 from tensorpack._source.names import valid_name
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Tensor, arranged
+from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.cast import cast
 
 

@@ -12,21 +12,17 @@ from tensorpack._formats.torch7.export.classes.window import Window
 from tensorpack._formats.torch7.export.faults import BadModule
 from tensorpack._formats.torch7.export.graph import Flow, Value
 from tensorpack._formats.torch7.export.module import Module
+from tensorpack._formats.torch7.modules import padding_field
 
 _ENTRIES_PER_STEP = 100  # this many entries of a table of connections count as one step
 
 
 def _window(module: Module, axes: str) -> Window:
     ones = [1] * len(axes)
-    # `pT`, `pW` and `pH` are old names, and an old `padding` overrides `padW` and `padH`.
-    old_pads = module.per_axis("p", axes, [0] * len(axes), least=0)
-    pads = module.per_axis("pad", axes, old_pads, least=0)
-    if module.has("padding") and module.kind.endswith(("SpatialConvolution", "ConvolutionMM")):
-        pads = [module.integer("padding", least=0)] * len(axes)
     return Window(
         kernel=[module.count(f"k{axis}") for axis in axes],
         strides=module.per_axis("d", axes, ones),
-        pads=pads,
+        pads=[module.integer(padding_field(module.table, axis), 0, least=0) for axis in axes],
         dilations=module.per_axis("dilation", axes, ones),
     )
 
