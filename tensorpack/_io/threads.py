@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 Job = Callable[[], object]
 MOST_WORKERS = 8  # Beyond this many, the speed of memory is the limit.
 
-_LOAD = Path("/proc/loadavg")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _BEFORE_EVERY_JOB = -1
@@ -30,18 +29,6 @@ def cores() -> int:
     else:
         usable = os.cpu_count() or 1
     return min(usable, MOST_WORKERS, *_cpu_quotas())
-
-
-def has_idle_core() -> bool:
-    """Whether a second thread would get a core to itself now. Only Linux can say that it won't."""
-    if cores() < 2:
-        return False
-    try:
-        # The fourth field is "tasks that can run now/all tasks", and this thread is among them.
-        running = int(_LOAD.read_text().split()[3].partition("/")[0])
-    except (OSError, ValueError, IndexError):
-        return True
-    return running < (os.cpu_count() or 1)
 
 
 @cache

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 def collector_paused() -> Iterator[None]:
     """Pause the cycle collector while the body makes many objects that all stay in use.
 
-    The collector would walk those objects again and again, and free none. That takes a third of
-    the time in which a file of many small tensors is listed. The pause holds for the whole
+    The collector would walk those objects again and again, and free none. That takes up to half
+    of the time in which a file of many small tensors is loaded. The pause holds for the whole
     process, so the body should only compute, and not wait.
     """
     was_enabled = gc.isenabled()

@@ -230,9 +230,9 @@ def test_more_than_32_dimensions_are_refused(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("is_idle", [False, True])
-def test_a_tensor_that_is_written_in_pieces_has_zlibs_checksums(tmp_path, monkeypatch, is_idle):
-    monkeypatch.setattr("tensorpack._tpk.writing.assemble.has_idle_core", lambda: is_idle)
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_tensor_that_is_written_in_pieces_has_zlibs_checksums(tmp_path, monkeypatch, cores):
+    monkeypatch.setattr("tensorpack._tpk.writing.assemble.cores", lambda: cores)
     large = np.random.default_rng(0).integers(0, 256, 9_000_001, np.uint8)
     tensorpack.write(tmp_path / "x.tpk", {"a": np.ones(3), "large": large, "z": np.ones(3)})
     data = (tmp_path / "x.tpk").read_bytes()

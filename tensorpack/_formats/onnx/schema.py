@@ -1,11 +1,11 @@
 """The protobuf classes of the `onnx` package, and small helpers for their instances."""
 
-import sys
 from functools import cache
-from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any, TypeAlias
+
+from tensorpack._base.errors import refusal
 
 Message: TypeAlias = Any  # an instance of one of those classes
 Descriptor: TypeAlias = Any  # protobuf's description of a class and its fields
@@ -21,16 +21,13 @@ def proto_classes() -> Any:
     C++ library and ml_dtypes. That costs more memory than packing does (docs/sources/onnx.md has
     the figures). The generated module needs only protobuf, so it is loaded alone, and is kept out
     of `sys.modules` so that a later `import onnx` is not affected.
-
-    If a release of onnx moves the module, this imports the whole package, and a test fails.
     """
-    if "onnx" in sys.modules:
-        return import_module("onnx")
     package = find_spec("onnx")
     folders = package.submodule_search_locations if package else None
     spec = PathFinder.find_spec(_GENERATED_MODULE, list(folders or ()))
     if spec is None or spec.loader is None:
-        return import_module("onnx")
+        cause = f"ONNX models need the module {_GENERATED_MODULE}, which is missing"
+        raise refusal("missing_extra", None, cause, "Install it with: pip install onnx")
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

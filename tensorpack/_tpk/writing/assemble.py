@@ -15,7 +15,7 @@ from tensorpack._base.errors import file_error, refusal, system_calls
 from tensorpack._io.input import MIB
 from tensorpack._io.locate import open_input
 from tensorpack._io.output import Output
-from tensorpack._io.threads import has_idle_core, run_jobs
+from tensorpack._io.threads import cores, run_jobs
 from tensorpack._tensor.arrays import InMemory
 from tensorpack._tensor.chunks import CHUNK_BYTES, canonical_chunks
 from tensorpack._tensor.core import ByteOrder, Order, Tensor, stored
@@ -159,7 +159,6 @@ class Assembler:
         self._block_size = block_size
         self._on_written = on_written
         self._buffer = np.empty(max(CHUNK_BYTES, block_size), np.uint8)
-        self._workers = 1
         self._position: int | None = 0  # the output's file position, where that is known
         self._untouched_from = untouched_from
 
@@ -210,16 +209,14 @@ class Assembler:
             return block_checksums(chunk, self._block_size)
 
         # A file takes one write at a time, so a second thread can only take checksums meanwhile.
-        # With no core of its own, it is put aside in the middle of a write, and holds up the first.
-        if self._workers == 1 and has_idle_core():
-            self._workers = 2
+        workers = min(cores(), 2)
         fragments_by_start: dict[int, list[Fragment]] = {}
 
         def write_piece(start: int, stop: int) -> None:
             piece = chunk[start:stop]
             # Whichever of the two steps comes first fetches the piece into the cache. With two
             # threads that should be the checksums, which do not hold up the other's write.
-            if self._workers > 1:
+            if workers > 1:
                 fragments_by_start[start] = fragments_of(piece, start, self._block_size)
                 self._output.write_at(offset + start, piece)
             else:
@@ -232,7 +229,7 @@ class Assembler:
         self._position = None
         with system_calls(self._output.name, "write"):
             self._output.file.flush()
-            run_jobs([partial(write_piece, *piece) for piece in pairwise(cuts)], self._workers)
+            run_jobs([partial(write_piece, *piece) for piece in pairwise(cuts)], workers)
             self._position = self._output.file.seek(offset + len(chunk))
         self._untouched_from = max(self._untouched_from, self._position)
         in_order = chain.from_iterable(fragments_by_start[start] for start in cuts[:-1])

@@ -356,6 +356,15 @@ def test_the_links_of_a_hugging_face_cache_are_followed(tmp_path):
         assert facts(tensorpack.load(tmp_path / "snapshot/m.onnx")["w"]) == facts(floats(4))
 
 
+def test_reading_leaves_the_classes_of_an_imported_onnx_as_they_were():
+    done = python(
+        "import sys, onnx, tensorpack; tensorpack.load(sys.argv[1])\n"
+        "assert isinstance(onnx.load(sys.argv[1]).graph, onnx.GraphProto)",
+        LEGACY,
+    )
+    assert done.returncode == 0, done.stderr
+
+
 def test_reading_imports_neither_onnx_nor_ml_dtypes_and_both_work_afterwards():
     """This fails if a release of onnx moves its generated module, or makes it import the rest."""
     done = python(
