@@ -23,7 +23,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
 from benchmarks import models
-from tensorpack._formats.dcp.rank_file import ListedFile, new_file_name
+from tensorpack._formats.dcp.manifest import ListedFile, new_file_name
 from tensorpack.distributed import _save
 from tensorpack.distributed._load import StorageReader
 from tensorpack.distributed._save import StorageWriter

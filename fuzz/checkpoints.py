@@ -11,8 +11,7 @@ from fuzz.reading import read_all
 from tensorpack import TensorPackError
 from tensorpack._formats.opening import open_source
 from tensorpack._io.file_object import ObjectInput
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 
 SAMPLES = Path(__file__).parent.parent / "fixtures/sources/tensorflow"
 FOLDERS = ("all_types", "sliced")  # Their shards have different endings.
@@ -34,7 +33,7 @@ def _open_shard(source: Source, name: str) -> ObjectInput:
 def exercise(data: bytes) -> bool:
     options = SourceOptions(format="tensorflow", all=True)
     with (
-        patch("tensorpack._formats.tensorflow.crc.matches", lambda crc, stored: True),
+        patch("tensorpack._formats.tensorflow.table.crc_matches", lambda crc, stored: True),
         patch.object(Source, "open_beside", _open_shard),
     ):
         try:

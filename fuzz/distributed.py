@@ -9,11 +9,10 @@ from unittest.mock import patch
 
 from fuzz.reading import read_all, reseal
 from tensorpack import TensorPackError
-from tensorpack._base.signature_checks import resembles_tpk
+from tensorpack._base.signatures import resembles_tpk
 from tensorpack._formats.opening import open_source
 from tensorpack._io.file_object import ObjectInput
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 
 SAMPLES = Path(__file__).parent.parent / "fixtures/sources/dcp"
 FILES = {path.name: path.read_bytes() for path in SAMPLES.glob("*/*")}

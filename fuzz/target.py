@@ -8,7 +8,7 @@ from fuzz import checkpoints, distributed, dumps, hdf5_edits, tree
 from fuzz.reading import read_all, reseal
 from tensorpack import TensorPackError, pack, read, verify
 from tensorpack._formats.opening import open_source
-from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import SourceOptions
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 SEEDS = {

@@ -12,8 +12,7 @@ import numpy as np
 import tensorpack
 from fixtures.tree_cases import VALID
 from tensorpack._tpk.reading.tpk_file import open_tpk
-from tensorpack._tpk.tree.decode import decode_tree
-from tensorpack._tpk.tree.encode import encode_tree
+from tensorpack._tpk.tree.table import decode_tree, encode_tree
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values
 

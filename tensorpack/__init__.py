@@ -20,13 +20,12 @@ if TYPE_CHECKING:
     from tensorpack._analysis.doctor import doctor
     from tensorpack._analysis.show import show
     from tensorpack._analysis.stats import stats
-    from tensorpack._api.collate import numpy_collate
-    from tensorpack._api.dataset import Dataset
+    from tensorpack._api.conversion import Report
+    from tensorpack._api.dataset import Dataset, numpy_collate
     from tensorpack._api.info import info
     from tensorpack._api.load import load
     from tensorpack._api.pack import pack
     from tensorpack._api.read import Reader, read
-    from tensorpack._api.report import Report
     from tensorpack._api.restore import restore
     from tensorpack._api.save import save
     from tensorpack._api.unpack import unpack
@@ -68,14 +67,14 @@ _HOMES = {
     "Dataset": "_api.dataset",
     "Note": "_base.notes",
     "Reader": "_api.read",
-    "Report": "_api.report",
+    "Report": "_api.conversion",
     "TensorInfo": "_api.read",
     "Writer": "_api.writer",
     "diff": "_analysis.diff",
     "doctor": "_analysis.doctor",
     "info": "_api.info",
     "load": "_api.load",
-    "numpy_collate": "_api.collate",
+    "numpy_collate": "_api.dataset",
     "pack": "_api.pack",
     "read": "_api.read",
     "restore": "_api.restore",

@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorpack._api.memory import name_values
-from tensorpack._api.write import as_tensor, attach
+from tensorpack._api.write import as_tensor, attach, name_values
 from tensorpack._base.arithmetic import align_up
 from tensorpack._base.dtypes import STRING, Array, DType, from_numpy
 from tensorpack._base.errors import import_extra, refusal, system_calls
@@ -26,8 +25,14 @@ from tensorpack._tensor.core import ByteOrder, Order, Shape, Tensor, to_array, u
 from tensorpack._tpk.layout.header import ALIGNMENT
 from tensorpack._tpk.layout.plan import plan_file
 from tensorpack._tpk.reading.tpk_file import Bookmark, open_tpk
-from tensorpack._tpk.writing.assemble import Assembler, check_orders, write_tensors
-from tensorpack._tpk.writing.pieces import Fragment, checksums_from, write_piece
+from tensorpack._tpk.writing.assemble import (
+    Assembler,
+    Fragment,
+    check_orders,
+    checksums_from,
+    write_piece,
+    write_tensors,
+)
 
 __all__ = ["from_tpk", "to_tpk"]
 

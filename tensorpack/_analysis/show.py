@@ -2,23 +2,24 @@
 
 import math
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorpack._analysis.histogram import histogram_of
 from tensorpack._analysis.plot import check_plot, write_plot
-from tensorpack._analysis.selection import parse_index, select
 from tensorpack._analysis.stats import TensorStats, tensor_stats
 from tensorpack._analysis.values import to_double
+from tensorpack._base.dtypes import STRING, Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
-from tensorpack._tensor.core import Shape, Tensor
-from tensorpack._tensor.indexing import take
+from tensorpack._source.source import Source, SourceOptions
+from tensorpack._tensor.boxes import boxes
+from tensorpack._tensor.core import Shape, Tensor, from_elements, from_strings
+from tensorpack._tensor.views import take
 
 # A selection of up to this many values is shown whole, as NumPy prints an array.
 _MOST_VALUES_SHOWN_WHOLE = 1000
@@ -104,7 +105,7 @@ def _name_and_index(source: Source, name: str, index: str) -> tuple[str, str]:
 def _selection(source: Source, name: str, index: str) -> Tensor:
     tensor = source.listed[name]
     try:
-        return select(tensor, parse_index(index))
+        return _select_part(tensor, parse_index(index))
     except TensorPackError:
         raise  # a fault of the file, which would otherwise be caught below as a ValueError
     except (IndexError, ValueError, OverflowError) as error:
@@ -141,3 +142,76 @@ def _corner_values(tensor: Tensor, corner: Shape) -> Any:
     if tensor.dtype.kind == "float":
         return to_double(values).tolist()
     return values.tolist()
+
+
+# The part of a tensor that an index such as "0, :, 1:3" selects.
+
+_Index: TypeAlias = tuple[int | slice | EllipsisType, ...]
+
+_INTEGER = re.compile(r"[-+]?\d+")
+
+
+def parse_index(text: str) -> _Index:
+    """NumPy's basic indexing, from text that is never evaluated. A ValueError says what is wrong.
+
+    >>> parse_index("0, ..., 1:3")
+    (0, Ellipsis, slice(1, 3, None))
+    """
+    items = text.removesuffix(",").split(",")
+    return tuple(_parse_item(item.strip()) for item in items)
+
+
+def _parse_item(item: str) -> int | slice | EllipsisType:
+    if item == "...":
+        return Ellipsis
+    if _INTEGER.fullmatch(item):
+        return int(item)
+    bounds = [bound.strip() for bound in item.split(":")]
+    if len(bounds) in (2, 3) and all(_INTEGER.fullmatch(bound) for bound in bounds if bound):
+        return slice(*(int(bound) if bound else None for bound in bounds))
+    raise ValueError(f"{item!r} is not an integer, a slice or '...'")
+
+
+def _select_part(tensor: Tensor, index: _Index) -> Tensor:
+    """`tensor[index]`, not yet read. An index that does not fit raises what NumPy raises."""
+    # A broadcast array takes no memory, and lets NumPy check the index and work out the shape.
+    shape = np.broadcast_to(False, tensor.shape)[index].shape
+    if tensor.dtype is STRING:
+        return from_strings(np.array(take(tensor, index), object))
+    selected = _positions_by_axis(tensor.shape, index)
+    lengths = tuple(len(positions) for positions in selected)
+
+    def elements(start: int, stop: int) -> Array:
+        parts = []
+        for box in boxes(lengths, start, stop):
+            # A box cuts the leading axes of the selection, and takes the other axes whole.
+            in_box = list(selected)
+            for axis, cut in enumerate(box):
+                in_box[axis] = selected[axis][cut]
+            slices = [_as_slice(positions) for positions in in_box]
+            parts.append(take(tensor, (*slices, ...)).reshape(-1))
+        return np.concatenate(parts)
+
+    return replace(from_elements(tensor.dtype, shape, elements), attrs=tensor.attrs)
+
+
+def _positions_by_axis(shape: Shape, index: _Index) -> list[range]:
+    """The positions that a valid index selects along each axis. An integer selects one."""
+    cuts = [item for item in index if not isinstance(item, EllipsisType)]
+    # The axes that the index leaves out are taken whole: at the "...", or else at the end.
+    gap = index.index(Ellipsis) if Ellipsis in index else len(index)
+    cuts[gap:gap] = [slice(None)] * (len(shape) - len(cuts))
+    selected = []
+    for length, cut in zip(shape, cuts, strict=True):
+        if isinstance(cut, slice):
+            selected.append(range(length)[cut])
+        else:
+            position = range(length)[cut]
+            selected.append(range(position, position + 1))
+    return selected
+
+
+def _as_slice(positions: range) -> slice:
+    # A range that counts down to 0 stops at -1, which a slice would take for the last position.
+    stop = positions.stop if positions.stop >= 0 else None
+    return slice(positions.start, stop, positions.step)

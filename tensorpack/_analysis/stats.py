@@ -10,8 +10,7 @@ from tensorpack._analysis.values import is_graph_constant, to_real
 from tensorpack._base.dtypes import STRING, Array
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import Shape, Tensor, element_chunks
 from tensorpack._tensor.transforms.names import aliases, matching, one_name_each
 

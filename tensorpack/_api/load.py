@@ -7,8 +7,8 @@ from tensorpack._base.dtypes import Array
 from tensorpack._base.notes import warn_of
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.options import SourceOptions
-from tensorpack._tensor.read_all import read_all
+from tensorpack._source.source import SourceOptions
+from tensorpack._tensor.batches import read_all
 from tensorpack._tensor.transforms.cast import cast_all, float_type
 from tensorpack._tensor.transforms.quantized import scale_names
 

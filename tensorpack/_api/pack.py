@@ -1,33 +1,40 @@
 """`pack`: a file of any format, through the transforms, to a .tpk."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from tensorpack._api.added import combine
-from tensorpack._api.overwrite import check_target
+import numpy as np
+
+from tensorpack._api.conversion import (
+    Report,
+    check_target,
+    count,
+    is_flattened,
+    no_tree_notes,
+    refuse_with_tree,
+    transformed_tree,
+)
 from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
-from tensorpack._api.report import Report, count
-from tensorpack._api.trees import is_flattened, no_tree_notes, refuse_with_tree, transformed_tree
-from tensorpack._api.watch import watch_non_finite
-from tensorpack._base.errors import refusal
-from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._base.signature_checks import resembles_tpk
+from tensorpack._base.arithmetic import align_up
+from tensorpack._base.errors import TensorPackError, refusal
+from tensorpack._base.notes import Note, NoteLog, Topic, summarize
+from tensorpack._base.signatures import resembles_tpk
 from tensorpack._formats.opening import open_source
 from tensorpack._formats.table import extension_notes
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._io.output import Output
-from tensorpack._source.options import RawLayout, SourceOptions
-from tensorpack._source.source import Source
-from tensorpack._tensor.core import ByteOrder, Order, Tensor
+from tensorpack._source.source import RawLayout, Source, SourceOptions
+from tensorpack._tensor.core import Attrs, AttrValue, ByteOrder, Order, Tensor
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.cast import float_type
-from tensorpack._tensor.transforms.names import aliases, one_name_each
+from tensorpack._tensor.transforms.merge import merge
+from tensorpack._tensor.transforms.names import Tensors, aliases, one_name_each
 from tensorpack._tpk.layout.header import ALIGNMENT
 from tensorpack._tpk.layout.plan import plan_file
-from tensorpack._tpk.tree.encode import with_tree
+from tensorpack._tpk.tree.table import with_tree
 from tensorpack._tpk.writing.assemble import Progress, check_orders, write_tensors
 
 _ALIASED = Topic(
@@ -119,12 +126,12 @@ def pack(
         later = [stack.enter_context(_open_added(other, options)) for other in _as_list(add)]
         inputs = [file for opened in (first, *later) for file in opened.inputs]
         check_target(target, inputs, resembles_tpk, force)
-        content = combine(first, later)
+        content = _combine(first, later)
         pipeline = Pipeline(first.name, content.tensors, transforms, content.undecodable)
         non_finite: dict[str, None] = {}  # an ordered set, which fills as the values are read
         tensors = {}
         for name, tensor in pipeline.tensors.items():
-            watched = watch_non_finite(tensor, partial(non_finite.setdefault, name))
+            watched = _watch_non_finite(tensor, partial(non_finite.setdefault, name))
             tensors[name] = arranged(watched, order, byteorder)
         metadata = {**content.metadata, **(meta or {})}
         root = transformed_tree(first, pipeline)
@@ -178,3 +185,109 @@ def _observations(offered: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) 
     named = one_name_each(tensors)
     folded = (name for name, tensor in named.items() if tensor.attrs.get("folded_batch_norm"))
     return summarize(_ALIASED, aliases(tensors)) + summarize(_FOLDED, folded)
+
+
+# `pack --add`: the content of several sources as one.
+
+_REPLACED = Topic(
+    "changed",
+    "Replaced 1 tensor of an earlier source",
+    "Replaced {count} tensors of earlier sources",
+)
+_REPLACED_METADATA = Topic(
+    "changed",
+    "Replaced 1 metadata value of an earlier source",
+    "Replaced {count} metadata values of earlier sources",
+)
+_WITHOUT_OLD_ATTRIBUTES = Topic(
+    "left_out",
+    "Left out the attributes of 1 tensor that was replaced",
+    "Left out the attributes of {count} tensors that were replaced",
+)
+
+
+@dataclass(frozen=True)
+class _Combined:
+    """What some sources hold together. The notes on each later source start with its name."""
+
+    tensors: Tensors
+    metadata: dict[str, AttrValue]
+    notes: list[Note]
+    undecodable: dict[str, TensorPackError]
+
+
+def _combine(first: Source, later_sources: Sequence[Source]) -> _Combined:
+    """Lay each source over those before it. A tensor or a key replaces any of the same name."""
+    tensors: Tensors = first.listed
+    metadata = dict(first.metadata)
+    notes = first.notes
+    undecodable = dict(first.undecodable)
+    for source in later_sources:
+        log = NoteLog()
+        merged = merge(source.name, tensors, _with_own_ties(source), partial(_own_attrs, log))
+        tensors = merged.tensors
+        log.extend(_REPLACED, merged.replaced)
+        for name in merged.replaced:
+            undecodable.pop(name, None)
+        undecodable |= source.undecodable
+        for key, value in source.metadata.items():
+            if repr(metadata.get(key, value)) != repr(value):  # so 1 is not True, and NaN is NaN
+                log.add(_REPLACED_METADATA, key)
+            metadata[key] = value
+        for note in (*source.notes, *log.notes(), *merged.notes):
+            notes.append(replace(note, message=f"{source.name}: {note.message}"))
+    return _Combined(tensors, metadata, notes, undecodable)
+
+
+def _with_own_ties(source: Source) -> Tensors:
+    """A source's tensors, under tie keys that no other source can have."""
+    return {
+        name: tensor if tensor.tie is None else replace(tensor, tie=(source, tensor.tie))
+        for name, tensor in source.listed.items()
+    }
+
+
+def _own_attrs(log: NoteLog, name: str, old: Tensor, new: Tensor) -> Attrs:
+    """Another source may store the weight transposed or unquantized, so the old attributes go."""
+    if any(key not in new.attrs and key != "alias_of" for key in old.attrs):
+        log.add(_WITHOUT_OLD_ATTRIBUTES, name)
+    return new.attrs
+
+
+# Notice NaN and Inf in tensors while they are being read anyway.
+#
+# This compares bit patterns as integers, which is fast for every floating type and byte order.
+
+# With the sign bit off, the patterns from Inf upward are Inf and the NaNs.
+_INFINITY = {
+    "float16": 0x7C00,
+    "bfloat16": 0x7F80,
+    "float32": 0x7F80 << 16,
+    "float64": 0x7FF0 << 48,
+}
+
+
+def _watch_non_finite(tensor: Tensor, found: Callable[[], object]) -> Tensor:
+    """The same tensor, which calls `found` when a read meets NaN or Inf.
+
+    A graph's constants are not watched, since a mask holds Inf on purpose.
+    """
+    infinity = _INFINITY.get(tensor.dtype.name)
+    if infinity is None or tensor.attrs.get("role") == "constant":
+        return tensor
+    size = tensor.dtype.word
+    sign_bit = 1 << (8 * size - 1)
+    signed = np.dtype(f"i{size}").newbyteorder(tensor.byteorder)
+    unsigned = np.dtype(f"u{size}").newbyteorder(tensor.byteorder)
+
+    def read(start: int, buffer: memoryview) -> None:
+        tensor.read_into(start, buffer)
+        from_first_element = buffer[align_up(start, size) - start :]
+        patterns = np.frombuffer(from_first_element, signed, len(from_first_element) // size)
+        # As signed integers the positive floats sort last, and as unsigned ones the negative do.
+        largest_positive = int(patterns.max(initial=0))
+        largest_negative = int(patterns.view(unsigned).max(initial=0)) - sign_bit
+        if max(largest_positive, largest_negative) >= infinity:
+            found()
+
+    return replace(tensor, read_into=read)

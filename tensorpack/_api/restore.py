@@ -9,8 +9,7 @@ from tensorpack._base.notes import Note, NoteLog, Topic, summarize, warn_of
 from tensorpack._formats.opening import open_source
 from tensorpack._io.background import wait_for_writes
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import NAME_CHANGES, Source
+from tensorpack._source.source import NAME_CHANGES, Source, SourceOptions
 from tensorpack._tpk.tree.edit import outside_tree
 from tensorpack._tpk.tree.labels import torch_tensor
 from tensorpack._tpk.tree.nodes import TreeNode, record_node, tensor_names, tensor_node

@@ -2,27 +2,30 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from tensorpack._api.overwrite import check_target, starts_like
-from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
-from tensorpack._api.report import Report, count
-from tensorpack._api.trees import (
+from tensorpack._api.conversion import (
+    Report,
     check_nested_target,
+    check_target,
+    count,
     is_flattened,
     no_tree_notes,
+    starts_like,
     transformed_tree,
     write_nested,
 )
-from tensorpack._api.unpack_network import Export, export_edited, export_network, is_network
-from tensorpack._base.errors import refusal
+from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
+from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats.opening import open_source
+from tensorpack._formats.opening import detect, open_source
 from tensorpack._formats.table import FORMATS, Format, abilities_of
+from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, PathLike, StorageOptions, open_input
-from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.transforms.cast import float_type
 from tensorpack._tensor.transforms.names import Tensors, without_constants
 
@@ -103,11 +106,11 @@ def unpack(
         check_nested_target(path, target_format, transforms)
     shard_bytes = None if shard_size is None else _shard_bytes(path, target_format, shard_size)
 
-    export = Export(path, inputs, network, transforms, force)
+    export = _Export(path, inputs, network, transforms, force)
     if into is None and is_model:
-        return export_network(source, options, export)
-    if into is not None and is_network(into):
-        return export_edited(source, into, options, export)
+        return _export_network(source, options, export)
+    if into is not None and _is_network(into):
+        return _export_edited(source, into, options, export)
     if inputs or network is not None:
         cause = "--input and --network apply only to a Torch7 network that becomes an ONNX model"
         raise refusal("bad_argument", path, cause, "Leave them out, or end the target in .onnx.")
@@ -132,7 +135,7 @@ def unpack(
             # A tree marks its runs of numbers as constants, which is no loss to the user.
             notes += _without_attributes(without_constants(tensors))
         elif shard_bytes is not None:
-            from tensorpack._formats.safetensors.sharded_target import write_sharded
+            from tensorpack._formats.safetensors.target import write_sharded
 
             notes, size = write_sharded(
                 path, tensors, opened.metadata, shard_bytes, check_replaceable
@@ -154,7 +157,7 @@ def _shard_bytes(path: str, format: str, shard_size: int | str) -> int:
         cause = "--shard-size applies only to safetensors"
         raise refusal("bad_argument", path, cause, "End the target in .safetensors.")
 
-    from tensorpack._formats.safetensors.sharded_target import parse_size
+    from tensorpack._formats.safetensors.target import parse_size
 
     return parse_size(path, shard_size)
 
@@ -191,3 +194,75 @@ def _extension(path: str) -> str:
 def _is_written_under(row: Format, extension: str) -> bool:
     is_folder = row.target == ""
     return extension == "" if is_folder else extension in row.extensions
+
+
+# `unpack` of a Torch7 network: its graph and its weights, as an ONNX model.
+
+
+@dataclass(frozen=True)
+class _Export:
+    """What `unpack` was asked to do with a network."""
+
+    target: str
+    inputs: Any
+    key: str | None
+    transforms: Transforms
+    force: bool
+
+
+def _is_network(model: PathLike) -> bool:
+    """Whether the model that `--into` names is a Torch7 file."""
+    with open_input(model) as file:
+        try:
+            return detect(file) == "torch7"
+        except TensorPackError:  # the ONNX reader says what is wrong with it
+            return False
+
+
+def _export_network(source: Location, options: SourceOptions, export: _Export) -> Report:
+    """Write the network that `source` holds."""
+    with open_source(source, options) as network:
+        if network.format != "torch7":
+            advice = "An ONNX file needs a graph: name the model to put the weights in with --into."
+            cause = "tensorpack cannot write this format from tensors alone"
+            raise refusal("bad_argument", export.target, cause, advice)
+        only_casts = Transforms(dtype=export.transforms.dtype, saturate=export.transforms.saturate)
+        if replace(export.transforms, names="both", no_constants=False) != only_casts:
+            cause = "a network needs all its tensors, under their own names and in their own form"
+            advice = "Of the options that choose or change tensors, give only --dtype."
+            raise refusal("bad_argument", network.name, cause, advice)
+        return _write(network, network.inputs, export, edited=None)
+
+
+def _export_edited(
+    source: Location, into: PathLike, options: SourceOptions, export: _Export
+) -> Report:
+    """Write the network that `into` holds, with the tensors of `source`."""
+    if export.target.lower().endswith(FORMATS["torch7"].extensions):
+        cause = "tensorpack writes no Torch7 files"
+        raise refusal("bad_argument", export.target, cause, "End the target's name in .onnx.")
+    with open_source(source, options) as given, open_source(into, options) as network:
+        # The cast is for the whole model, so it comes after the edits.
+        transforms = replace(export.transforms, dtype=None, saturate=False)
+        chosen = Pipeline(given.name, given.listed, transforms, given.undecodable)
+        report = _write(network, [*given.inputs, *network.inputs], export, chosen.tensors)
+        notes = (*given.notes, *chosen.notes(), *report.notes)
+        return replace(report, format=given.format, bytes_in=given.bytes_in, notes=notes)
+
+
+def _write(
+    network: Source, files: Sequence[Input], export: _Export, edited: Tensors | None
+) -> Report:
+    from tensorpack._formats.onnx.output import write_new_model
+    from tensorpack._formats.torch7.export import convert
+
+    check_target(export.target, files, partial(starts_like, "onnx"), export.force)
+    converted = convert(network, export.inputs, export.key, export.transforms.dtype, edited)
+    casts = Transforms(dtype=converted.dtype, saturate=export.transforms.saturate)
+    pipeline = Pipeline(network.name, converted.weights, casts)
+    output_notes = write_new_model(export.target, converted.model, pipeline.tensors)
+    data_files = [name for note in output_notes for name in note.names]
+    size = sum(map(os.path.getsize, [export.target, *data_files]))
+    renamings = [note for note in network.notes if note.kind == "renamed"]
+    notes = (*converted.notes, *renamings, *pipeline.notes(), *output_notes)
+    return Report(network.format, *count(pipeline.tensors), network.bytes_in, size, notes)

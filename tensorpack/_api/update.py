@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._api.memory import NamedValues, name_values
 from tensorpack._api.read import Reader, contents_of
-from tensorpack._api.write import AttrsByName, as_tensor
+from tensorpack._api.write import AttrsByName, NamedValues, as_tensor, name_values
 from tensorpack._base.errors import not_found, refusal, system_calls
 from tensorpack._base.notes import Note, NoteLog, Topic, warn_of
 from tensorpack._io.background import in_turn
@@ -28,14 +27,17 @@ from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, TREE_KEY
 from tensorpack._tpk.layout.frames import FRAME_TABLE_KEY
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, RECORD_DTYPE
 from tensorpack._tpk.layout.index import Index
-from tensorpack._tpk.layout.plan import StoredForms, attribute_run, plan_file
+from tensorpack._tpk.layout.plan import EncodedRanges, attribute_run, plan_file
 from tensorpack._tpk.layout.rules import read_index
-from tensorpack._tpk.tree.decode import stored_tree
-from tensorpack._tpk.tree.edit import TreeConflict, with_changed_tensors
-from tensorpack._tpk.tree.encode import with_tree
-from tensorpack._tpk.tree.grow import NewTensor, with_new_tensors
+from tensorpack._tpk.tree.edit import (
+    NewTensor,
+    TreeConflict,
+    with_changed_tensors,
+    with_new_tensors,
+)
+from tensorpack._tpk.tree.table import stored_tree, with_tree
 from tensorpack._tpk.writing.assemble import Assembler, compress_all, read_back
-from tensorpack._tpk.writing.carry import carried_forms, carried_tensors, copy_carried
+from tensorpack._tpk.writing.carry import carried_ranges, carried_tensors, copy_carried
 
 _QUANTIZATION_PREFIX = "quant_"
 _WIDEST_QUANTIZED_FLOAT = 8  # bits
@@ -84,7 +86,7 @@ def update(
         new_tensors = _with_attrs_changed(file, merged.tensors, attrs)
         _check_scales_remain(file, old_tensors, new_tensors)
         new_metadata = _changed(file, None, index.stored_attributes(None), metadata)
-        carried = carried_forms(index, kept.keys() - merged.replaced)
+        carried = carried_ranges(index, kept.keys() - merged.replaced)
         if len(carried) < max(len(old_tensors), len(new_tensors)):
             new_metadata = _with_true_tree(index, new_metadata, old_tensors, new_tensors, named)
 
@@ -231,30 +233,30 @@ def _lost_record_fields(index: Index) -> list[Note]:
 
 
 @contextmanager
-def _compressed_like(index: Index, new: Tensors) -> Iterator[tuple[StoredForms, Tensors]]:
-    """The forms and the bytes of the new tensors that shrink, if the old file was compressed."""
+def _compressed_like(index: Index, new: Tensors) -> Iterator[tuple[EncodedRanges, Tensors]]:
+    """The ranges and the bytes of the new tensors that shrink, if the old file was compressed."""
     if not new or COMPRESSED_ENCODING not in index.records["encoding"]:
         yield {}, {}
         return
     raw_plan = plan_file(index.file, new, {}, index.header.alignment, index.header.block_size)
     with Output(index.file) as temporary:
-        forms = compress_all(temporary, raw_plan, new, None)
-        with read_back(temporary, forms) as stored_bytes:
-            yield forms, stored_bytes
+        ranges = compress_all(temporary, raw_plan, new, None)
+        with read_back(temporary, ranges) as stored_bytes:
+            yield ranges, stored_bytes
 
 
 def _write_new_version(
     old: LocalInput,
     index: Index,
     tensors: Tensors,
-    carried: StoredForms,
+    carried: EncodedRanges,
     metadata: Mapping[str, Any],
 ) -> None:
     header = index.header
     new = {name: tensor for name, tensor in tensors.items() if name not in carried}
     with _compressed_like(index, new) as (compressed, compressed_bytes):
-        forms = {**carried, **compressed}
-        plan = plan_file(old.name, tensors, metadata, header.alignment, header.block_size, forms)
+        ranges = {**carried, **compressed}
+        plan = plan_file(old.name, tensors, metadata, header.alignment, header.block_size, ranges)
         to_write = {**new, **compressed_bytes}
 
         with Output(old.name) as output:

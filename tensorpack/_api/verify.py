@@ -9,8 +9,7 @@ from tensorpack._formats.model_path import (
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, open_input
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tpk.reading.tpk_file import TpkFile
 
 

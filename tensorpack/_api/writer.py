@@ -17,8 +17,8 @@ from tensorpack._io.output import Output
 from tensorpack._tensor.core import ByteOrder, Order, Tensor, unread
 from tensorpack._tpk.layout.header import ALIGNMENT
 from tensorpack._tpk.layout.plan import (
+    EncodedRange,
     Plan,
-    StoredForm,
     attribute_run,
     check_name,
     check_shape,
@@ -67,7 +67,7 @@ class Writer:
         # The tensors so far, without their values. Each tie is the name that came with the values.
         self._added: dict[str, Tensor] = {}
         # For each added tensor that has any bytes: where they are, and if raw, their checksums.
-        self._forms: dict[str, StoredForm] = {}
+        self._ranges: dict[str, EncodedRange] = {}
         self._checksums: dict[str, list[int]] = {}
 
         self._output = Output(path)
@@ -148,12 +148,12 @@ class Writer:
         self._check_fits_layout(name, tensor)
         if tensor.nbytes:
             offset = self._declared_offsets.get(name, self._end)
-            form = self._compressor.compress(tensor, offset) if self._compressor else None
-            if form is None:
-                form = StoredForm(offset, tensor.nbytes)
+            encoded = self._compressor.compress(tensor, offset) if self._compressor else None
+            if encoded is None:
+                encoded = EncodedRange(offset, tensor.nbytes)
                 self._checksums[name] = self._assembler.write_tensor(tensor, offset)
-            self._forms[name] = form
-            self._end = max(self._end, offset + form.length)
+            self._ranges[name] = encoded
+            self._end = max(self._end, offset + encoded.length)
         self._added[name] = replace(tensor, read_into=unread, attrs=attrs, tie=name)
 
     def _add_second_name(self, name: str, earlier_name: str, attrs: dict[str, Any]) -> None:
@@ -162,7 +162,7 @@ class Writer:
         tensor = self._added[earlier_name]
         self._check_fits_layout(name, tensor)
         if tensor.nbytes:
-            self._forms[name] = self._forms[earlier_name]
+            self._ranges[name] = self._ranges[earlier_name]
         self._added[name] = replace(tensor, attrs=attrs)
 
     def _check_fits_layout(self, name: str, tensor: Tensor) -> None:
@@ -194,7 +194,7 @@ class Writer:
             checksums = {name: self._checksums[str(tensors[name].tie)] for name in plan.offsets}
             self._assembler.finish(plan, tensors, checksums)
         else:
-            copy_into_place(self._output, tensors, self._forms, self._metadata, self._align)
+            copy_into_place(self._output, tensors, self._ranges, self._metadata, self._align)
 
     def _tensors_in_file_order(self) -> dict[str, Tensor]:
         if self._layout is None:
@@ -211,7 +211,7 @@ class Writer:
     def _is_written_in_place(self, plan: Plan) -> bool:
         """Whether the temporary file is the planned file, but for its header and index."""
         return plan.header.file_size == self._end and all(
-            self._forms[name].offset == offset for name, offset in plan.offsets.items()
+            self._ranges[name].offset == offset for name, offset in plan.offsets.items()
         )
 
     def __enter__(self) -> Self:

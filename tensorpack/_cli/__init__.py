@@ -1,12 +1,11 @@
-"""The `tensorpack` command: the only code that prints or exits.
+"""The `tensorpack` command.
 
 Each subcommand is the function `command` in the module of its name. A subcommand declares its
 options, calls one library function, and prints the result as text or as JSON. To add one, write
 its module and list it in `COMMANDS`.
 
-`output` prints and exits, `wording` spells the figures that several subcommands show, `options`
-builds the kinds of option that recur, `transform_options` has those that `pack` and `unpack`
-share, and `summary` is their report. This module turns every failure into one line on stderr.
+`output` prints and exits, `options` has the options that recur, and `shipped` finds the MATLAB and
+Lua files. This module turns every failure into one line on stderr.
 """
 
 import io

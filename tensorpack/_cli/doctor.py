@@ -11,7 +11,7 @@ from tensorpack._analysis.doctor.report import Candidate, Diagnosis, Placement, 
 from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
-from tensorpack._cli.wording import counted, first_few
+from tensorpack._cli.output import counted, first_few
 
 _LINE_WIDTH = 96
 # A tensor may have hundreds of copies in a dump. The JSON lists them all.

@@ -1,17 +1,17 @@
 """`tensorpack info`."""
 
+import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import click
 
-from tensorpack._api.info import Listed, Listing, info
+from tensorpack._api.info import Listed, Listing, TreeEntry, info, list_tree, outline_of
 from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
-from tensorpack._cli.info_tree import print_tree
-from tensorpack._cli.layers import print_layers
 from tensorpack._cli.options import json_option
-from tensorpack._cli.wording import counted, hidden_constants_text, size_text
+from tensorpack._cli.output import counted, hidden_constants_text, size_text
+from tensorpack._formats._shared.outline import OutlineLayer, Setting
 from tensorpack._tensor.core import AttrValue, order_matters
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
 
@@ -43,10 +43,10 @@ def command(file: str, show_all: bool, tree: bool, layers: bool, as_json: bool) 
     if layers and tree:
         raise click.UsageError("Give either --layers or --tree.")
     if layers:
-        print_layers(file, show_all, as_json)
+        _print_layers(file, show_all, as_json)
         return
     if tree:
-        print_tree(file, show_all, as_json)
+        _print_tree(file, show_all, as_json)
         return
     listing = info(file)
     if as_json:
@@ -163,3 +163,89 @@ def _print_metadata(metadata: Mapping[str, AttrValue], show_all: bool) -> None:
     if hidden_count:
         entries = counted(hidden_count, "more metadata entry", "more metadata entries")
         output.say(f"and {entries}, which --all lists")
+
+
+# `tensorpack info --tree`.
+
+# Without --all, long lists and texts are cut short. A dict is always shown whole.
+_MOST_ITEMS = 20
+_LONGEST_DESCRIPTION = 99
+
+
+def _print_tree(file: str, show_all: bool, as_json: bool) -> None:
+    found = list_tree(file)
+    if as_json:
+        output.print_json(found)
+        return
+    output.say(f"{file}: {found.format}, {found.root.description}")
+    _print_parts(found.root, "", _INDENT, show_all)
+    for note in found.notes:
+        output.say(note.message)
+
+
+def _print_parts(holder: TreeEntry, prefix: str, indent: str, show_all: bool) -> None:
+    shown = holder.parts
+    if not show_all and holder.kind != "dict":
+        shown = shown[:_MOST_ITEMS]
+    for part in shown:
+        path = prefix + part.key
+        text = part.description
+        if not show_all and len(text) > _LONGEST_DESCRIPTION:
+            text = text[: _LONGEST_DESCRIPTION - len("...")] + "..."
+        if part.tensor not in (None, path):
+            text += f", named {part.tensor}"
+        output.say(f"{indent}{part.key}: {text}")
+        _print_parts(part, f"{path}.", indent + _INDENT, show_all)
+    hidden_count = len(holder.parts) - len(shown)
+    if hidden_count:
+        output.say(f"{indent}and {hidden_count:,} more, which --all lists")
+
+
+# `tensorpack info --layers`.
+
+_INDENT = "  "
+_DEEPEST_INDENT = 20
+# Without --all, a setting is cut to this length, and the mode that every module repeats is hidden.
+_LONGEST_SETTING = 60
+_MODE_SETTINGS = ("train", "training")
+
+
+def _print_layers(file: str, show_all: bool, as_json: bool) -> None:
+    network = outline_of(file)
+    if as_json:
+        output.print_json(network)
+        return
+    output.say(f"{file}: {network.format}, {counted(len(network.layers), 'layer')}")
+    rows = []
+    for layer in network.layers:
+        indent = _INDENT * min(layer.depth, _DEEPEST_INDENT)
+        details = "; ".join(_details(layer, show_all))
+        rows.append((indent + (layer.name or "(top)"), layer.kind, details))
+    output.print_table(("name", "kind", "details"), rows)
+
+
+def _details(layer: OutlineLayer, show_all: bool) -> Iterator[str]:
+    # A node's tensors are among its inputs, and are shown with their shapes instead.
+    computed_inputs = [name for name in layer.inputs if name and name not in layer.tensors]
+    if computed_inputs:
+        yield f"reads {', '.join(computed_inputs)}"
+    if layer.outputs:
+        yield f"gives {', '.join(layer.outputs)}"
+    if layer.same_as is not None:
+        yield f"the same module as {layer.same_as or '(top)'}"
+    settings = [
+        f"{key}={_setting_text(setting, show_all)}"
+        for key, setting in layer.settings.items()
+        if show_all or key not in _MODE_SETTINGS
+    ]
+    if settings:
+        yield " ".join(settings)
+    for name, shape in layer.tensors.items():
+        yield f"{name.removeprefix(f'{layer.name}.')} {shape_text(shape)}"
+
+
+def _setting_text(setting: Setting, show_all: bool) -> str:
+    text = json.dumps(setting, ensure_ascii=False, separators=(",", ":"))
+    if show_all or len(text) <= _LONGEST_SETTING:
+        return text
+    return text[: _LONGEST_SETTING - len("...")] + "..."

@@ -1,10 +1,11 @@
 """`tensorpack matlab`: hand out the MATLAB functions."""
 
+import re
 from pathlib import Path
 
 import click
 
-from tensorpack._cli.matlab_bundle import export
+from tensorpack._cli.shipped import data_folder, refuse_foreign_file, write_file
 
 
 @click.command("matlab")
@@ -21,3 +22,63 @@ def command(folder: Path) -> None:
     quoted_path = path.replace("'", "''")
     click.echo(f"Wrote {', '.join(file_names)} to {path}")
     click.echo(f"In MATLAB or Octave, run: addpath('{quoted_path}'); tpk_selftest")
+
+
+# Export the MATLAB functions, each bundled with its helpers into one file that works alone.
+
+# This line tells our files, which may be replaced, from anybody else's.
+_MARK = "% Written by 'tensorpack matlab', which replaces this file when it runs again."
+_FIXTURE_FOLDER = "tpk_fixtures"
+
+_TEXT_OR_COMMENT = re.compile(
+    r"""
+      (?<![\w)\]}.'])     # A quote after a name, a closing bracket, a dot or a quote transposes.
+      '(?:[^'\n]|'')*'    # Any other quote starts a text, in which a quote is doubled.
+    | %.*                 # A comment.
+    | (?<=\.\.\.).*       # Whatever follows the three dots of a continued line is a comment too.
+    """,
+    re.VERBOSE,
+)
+# A word after a dot is a field, and so is never a function.
+_NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*")
+
+
+def code_only(source: str) -> str:
+    """MATLAB source with its comments removed and its texts emptied, line for line."""
+
+    def replacement(found: re.Match[str]) -> str:
+        is_text = found[0].startswith("'")
+        return "''" if is_text else ""
+
+    return _TEXT_OR_COMMENT.sub(replacement, source)
+
+
+def bundle(function: Path) -> str:
+    """A function's source, followed by every helper in `private/` that it reaches."""
+    unused_helpers = {path.stem: path for path in (function.parent / "private").glob("*.m")}
+    sources = [function.read_text(encoding="utf-8")]
+    # The list grows during the loop, so the helpers of helpers are found too.
+    for source in sources:
+        for name in _NAME.findall(code_only(source)):
+            if name in unused_helpers:
+                sources.append(unused_helpers.pop(name).read_text(encoding="utf-8"))
+    own_source, *helper_sources = sources
+    return "\n".join([own_source, f"{_MARK}\n% Its helpers follow.\n", *helper_sources])
+
+
+def export(target: Path) -> list[str]:
+    """Write the bundled functions and the self-test's fixtures to the folder `target`.
+
+    Returns the file names of the functions. If any of them belongs to somebody else's file,
+    nothing is written.
+    """
+    functions = sorted(data_folder("matlab").glob("*.m"))
+    for function in functions:
+        refuse_foreign_file(target / function.name, _MARK, "matlab")
+    for function in functions:
+        write_file(target / function.name, bundle(function).encode())
+    for kind in ("valid", "invalid"):
+        for fixture in sorted(data_folder(f"fixtures/{kind}").iterdir()):
+            if fixture.suffix in (".tpk", ".json"):
+                write_file(target / _FIXTURE_FOLDER / kind / fixture.name, fixture.read_bytes())
+    return [function.name for function in functions]

@@ -6,9 +6,12 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+
+if TYPE_CHECKING:
+    from tensorpack._api.conversion import Report
 
 EXIT_FOUND = 1  # the command did its job, and found damage or a difference
 EXIT_FAILED = 2  # the command could not do its job
@@ -111,3 +114,67 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+# How the commands spell sizes, counts and figures.
+
+_SIZE_UNITS = {"TB": 10**12, "GB": 10**9, "MB": 10**6, "kB": 10**3}
+
+
+def size_text(size: int) -> str:
+    """A number of bytes in the largest unit that it fills: "2.1 kB"."""
+    for unit, unit_size in _SIZE_UNITS.items():
+        if size >= unit_size:
+            return f"{size / unit_size:.1f} {unit}"
+    return f"{size} B"
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """A count with its noun: "1 tensor", or "1,200 tensors"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"
+
+
+def number_text(number: float | None) -> str:
+    """An integer in full, a float to four digits, or a dash where there is no figure."""
+    if number is None:
+        return "-"
+    if isinstance(number, int):
+        return str(number)
+    return f"{number:.4g}"
+
+
+def first_few(items: Sequence[object], most: int) -> str:
+    """At most `most` items with commas between them, and "..." if there are more."""
+    shown = [str(item) for item in items[:most]]
+    if len(items) > most:
+        shown.append("...")
+    return ", ".join(shown)
+
+
+def hidden_constants_text(count: int) -> str:
+    """The line that stands in for the graph constants at the end of a table."""
+    return f"and {counted(count, 'graph constant')}, which --all lists"
+
+
+# The summary that `pack` and `unpack` end with.
+
+# These notes point to a likely mistake: a source with no tensors, or a misleading extension.
+_WARNING_KINDS = frozenset({"empty", "extension"})
+
+
+def print_summary(report: "Report", target: str, as_json: bool) -> None:
+    """Print one line of totals, and under it a line for each note."""
+    if as_json:
+        print_json(report)
+        return
+    say(
+        f"{target}: {counted(report.tensors, 'tensor')}, "
+        f"{counted(report.parameters, 'parameter')}, "
+        f"{size_text(report.bytes_in)} in ({report.format}), {size_text(report.bytes_out)} out"
+    )
+    for note in report.notes:
+        say(f"  {note.message}", to_stderr=note.kind in _WARNING_KINDS)
+    if report.flattened:
+        say("  Left out the source's nested structure (--tree keeps it in a .tpk, .pt or .mat)")

@@ -5,10 +5,15 @@ from typing import Any
 import click
 
 from tensorpack._api.pack import pack
-from tensorpack._cli.options import choice_option, json_option, pairs_option
-from tensorpack._cli.output import progress_bar
-from tensorpack._cli.summary import print_summary
-from tensorpack._cli.transform_options import no_limit_option, selection_options, value_options
+from tensorpack._cli.options import (
+    choice_option,
+    json_option,
+    no_limit_option,
+    pairs_option,
+    selection_options,
+    value_options,
+)
+from tensorpack._cli.output import print_summary, progress_bar
 from tensorpack._formats.table import FORMATS
 from tensorpack._tpk.layout.header import ALIGNMENT
 

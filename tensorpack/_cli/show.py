@@ -9,8 +9,8 @@ from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
+from tensorpack._cli.output import number_text
 from tensorpack._cli.stats import non_finite_text
-from tensorpack._cli.wording import number_text
 
 # Both are counts of characters.
 _LONGEST_BAR = 40

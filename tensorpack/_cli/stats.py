@@ -9,7 +9,7 @@ from tensorpack._analysis.stats import TensorStats, stats
 from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
-from tensorpack._cli.wording import counted, hidden_constants_text, number_text
+from tensorpack._cli.output import counted, hidden_constants_text, number_text
 
 _FIGURE_HEADINGS = ("min", "max", "mean", "std", "zeros")
 _HEADINGS = ("name", "dtype", "shape", *_FIGURE_HEADINGS, "not finite")

@@ -5,9 +5,14 @@ from typing import Any
 import click
 
 from tensorpack._api.unpack import unpack
-from tensorpack._cli.options import choice_option, json_option
-from tensorpack._cli.summary import print_summary
-from tensorpack._cli.transform_options import no_limit_option, selection_options, value_options
+from tensorpack._cli.options import (
+    choice_option,
+    json_option,
+    no_limit_option,
+    selection_options,
+    value_options,
+)
+from tensorpack._cli.output import print_summary
 from tensorpack._formats.table import FORMATS
 
 _TARGET_FORMATS = [format.name for format in FORMATS.values() if format.target is not None]

@@ -7,9 +7,8 @@ from typing import IO
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats._shared.zip.archive import Archive, open_archives
-from tensorpack._formats._shared.zip.member import Member
-from tensorpack._formats._shared.zip.write import new_archive, new_member
+from tensorpack._formats._shared.zip import Archive, new_archive, new_member, open_archives
+from tensorpack._formats._shared.zip_member import Member
 from tensorpack._formats.npy.source import MAGIC, add_array, add_object_array, read_header
 from tensorpack._formats.npy.target import write_arrays
 from tensorpack._formats.table import Abilities

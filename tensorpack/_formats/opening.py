@@ -5,14 +5,15 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from tensorpack._base.errors import TensorPackError, dump_advice, refusal, reworded
-from tensorpack._base.signature_checks import check_transfer, resembles_tpk
 from tensorpack._base.signatures import (
     HDF5_MAGIC,
     TENSORFLOW_DATA,
     TENSORFLOW_DATA_NAME,
     Signature,
+    check_transfer,
     identify,
     identify_by_name,
+    resembles_tpk,
 )
 from tensorpack._formats.model_path import is_checkpoint_listing, open_model
 from tensorpack._formats.table import FORMATS, abilities_of, format_by_extension
@@ -20,11 +21,10 @@ from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location
 from tensorpack._source.nested import finish_tree
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 
 if TYPE_CHECKING:
-    from tensorpack._formats._shared.zip.archive import Archive
+    from tensorpack._formats._shared.zip import Archive
 
 _ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")  # a first member, or the end of an empty archive
 _SHORTEST_LONG_USER_BLOCK = 2048  # `identify` itself sees past a shorter block.
@@ -73,7 +73,7 @@ def _fill(source: Source, read: Callable[[Source], None]) -> None:
 
 def _read_zip(source: Source) -> None:
     """Read each zip in the file as whatever its members show it to be."""
-    from tensorpack._formats._shared.zip.archive import open_archives
+    from tensorpack._formats._shared.zip import open_archives
 
     for archive in open_archives(source):
         source.format = _format_of_zip(archive)

@@ -9,10 +9,9 @@ from tensorpack._base.notes import Note
 
 if TYPE_CHECKING:
     from tensorpack._formats._shared.outline import OutlineLayer
-    from tensorpack._formats._shared.zip.archive import Archive
+    from tensorpack._formats._shared.zip import Archive
     from tensorpack._io.input import Input
-    from tensorpack._source.options import SourceOptions
-    from tensorpack._source.source import Source
+    from tensorpack._source.source import Source, SourceOptions
     from tensorpack._tensor.core import Attrs, Tensor
     from tensorpack._tpk.tree.nodes import TreeNode
 

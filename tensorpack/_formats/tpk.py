@@ -8,11 +8,10 @@ from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Note, summarize
 from tensorpack._formats.table import Abilities
 from tensorpack._io.input import Input
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source, Summary
+from tensorpack._source.source import Source, SourceOptions, Summary
 from tensorpack._tensor.core import AttrValue, Tensor
 from tensorpack._tpk.reading.tpk_file import LATER_ATTRIBUTES_LEFT_OUT, Contents, TpkFile
-from tensorpack._tpk.tree.decode import stored_tree
+from tensorpack._tpk.tree.table import stored_tree
 
 _HAS_TREE = Note("left_out", "These tensors are parts of a nested value, which --tree shows")
 

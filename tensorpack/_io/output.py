@@ -10,11 +10,10 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, Self
 
 from tensorpack._base.errors import FileError, refusal, refusal_of_type, system_calls
-from tensorpack._io.access import copy_access
 from tensorpack._io.file_object import object_name
 from tensorpack._io.input import MIB
 from tensorpack._io.locate import Location, is_url
-from tensorpack._io.temporary import discard, temporary_name
+from tensorpack._io.temporary import copy_access, discard, temporary_name
 
 _BINARY = getattr(os, "O_BINARY", 0)  # Without it, a Windows descriptor turns LF into CR LF.
 _DESCRIPTORS = "/proc/self/fd"

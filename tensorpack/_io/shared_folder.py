@@ -16,8 +16,7 @@ from tensorpack._base.errors import (
 )
 from tensorpack._io.input import Input
 from tensorpack._io.locate import PathLike, StorageOptions, is_url, open_input
-from tensorpack._io.remote.connection import Connection
-from tensorpack._io.remote.retries import describe
+from tensorpack._io.remote.connection import Connection, describe
 
 
 class SharedFolder(Protocol):

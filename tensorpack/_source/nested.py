@@ -5,8 +5,7 @@ from typing import Any
 
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Topic
-from tensorpack._source.build import Describe, ObjectGraph, link_objects
-from tensorpack._source.graph import Omitted, TensorLeaf
+from tensorpack._source.graph import Describe, ObjectGraph, Omitted, TensorLeaf, link_objects
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TooDeep, TreeBuilder, present
 from tensorpack._source.walk import SCRATCH, Leaves, NamedLeaf, TooManyPaths, WalkOptions, walk
@@ -30,14 +29,14 @@ _NONE = Topic(
 def read_graph(
     source: Source, root: Any, describe: Describe, identity: Callable[[Any], Hashable] = id
 ) -> ObjectGraph:
-    """The tree of a source's values, within the limit on nesting. See `link_objects`."""
+    """The graph of a source's values, within the limit on nesting. See `link_objects`."""
     return link_objects(root, describe, identity, source.check_nesting)
 
 
 def add_graph(
     source: Source, graph: ObjectGraph, root_name: str = "", max_metadata_copies: int | None = None
 ) -> None:
-    """Add a tree's tensors and plain values, and report whatever else it holds.
+    """Add a graph's tensors and plain values, and report whatever else it holds.
 
     The last two arguments are those of `WalkOptions`.
     """

@@ -1,7 +1,10 @@
 """`Source`: what a format's reader fills in, with the naming rules and limits that all share."""
 
+import os
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,20 +13,49 @@ from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import Code, TensorPackError, not_found, refusal, reworded
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, NoteLog, Topic
+from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.local import LocalInput
-from tensorpack._source.beside import open_beside
+from tensorpack._io.locate import StorageOptions, open_input
 from tensorpack._source.names import valid_name, valid_text
-from tensorpack._source.options import SourceOptions
+from tensorpack._tensor.batches import read_all
 from tensorpack._tensor.core import AttrValue, Shape, Tensor
-from tensorpack._tensor.read_all import read_all
 from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, as_value
 from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
 from tensorpack._tpk.layout.plan import check_shape
 from tensorpack._tpk.reading.tpk_file import TensorInfo
 from tensorpack._tpk.tree.nodes import TreeNode
 
-MAX_NESTING = 10_000
+# The user's choices on how a source is read.
+
+
+@dataclass(frozen=True)
+class RawLayout:
+    """How to read a headerless dump: `pack`'s `raw` options, as the user gave them."""
+
+    tensors: tuple[str, ...]  # each NAME:DTYPE:SHAPE
+    offset: int = 0
+    byteorder: str = "little"
+    order: str = "C"
+    ascii: bool = False
+    crlf: bool = False
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """The options of `pack` that a format's reader needs."""
+
+    format: str | None = None
+    all: bool = False  # keep gradients and scratch buffers
+    no_limit: bool = False
+    raw: RawLayout | None = None
+    storage_options: StorageOptions = None
+    tree: bool = False  # keep the nesting in `Source.tree`, and make no metadata of it
+
+
+# The source itself.
+
+_MAX_NESTING = 10_000
 # Any source may expand to this many bytes, and a larger one to a multiple of its own size.
 _FREE_OUTPUT = 1 << 30
 _MAX_EXPANSION = 1000
@@ -246,8 +278,8 @@ class Source:
             )
 
     def check_nesting(self, depth: int) -> None:
-        if depth > MAX_NESTING and not self.options.no_limit:
-            raise self.limit_error(f"its content is nested more than {MAX_NESTING:,} deep")
+        if depth > _MAX_NESTING and not self.options.no_limit:
+            raise self.limit_error(f"its content is nested more than {_MAX_NESTING:,} deep")
 
     def limit_error(self, problem: str) -> TensorPackError:
         """The refusal for a limit that the user can lift."""
@@ -312,3 +344,63 @@ def _info_of(tensor: Tensor) -> TensorInfo:
 def _numbered(name: str, number: int) -> str:
     """A numbered name, which may have to be shortened again."""
     return valid_name(f"{name}_{number}")
+
+
+# Open a file that a source names, such as a shard or a model's external data.
+#
+# The name comes from the source, so it may lead nowhere but into the source's own folder.
+
+
+def open_beside(file: Input, relative: str, storage_options: StorageOptions) -> Input:
+    """Open the file at the path `relative`, counted from the folder that holds `file`."""
+    location = _location_beside(file, relative)
+    try:
+        return open_input(location, storage_options)
+    except TensorPackError as error:
+        if not isinstance(error, FileNotFoundError):
+            raise
+        raise reworded(
+            error,
+            file=file.name,
+            cause=f"it needs the file {relative!r:.200}, which is missing",
+            advice="Copy that file into the same folder.",
+        ) from error
+
+
+def _location_beside(file: Input, relative: str) -> str:
+    if isinstance(file, Folder):
+        return file.location_of(relative)  # The name is from the folder's own listing.
+    parts = re.split(r"[/\\]", relative)
+    is_absolute = not parts[0] or re.match(r"[A-Za-z]:", relative)
+    if is_absolute or ".." in parts or "\0" in relative:
+        raise _outside_the_folder(file, relative)
+    if file.path is not None:
+        if not _stays_in_folder(file.path, parts):
+            raise _outside_the_folder(file, relative)
+        return os.path.join(os.path.dirname(file.name), *parts)
+    if file.location is not None:
+        url_without_query = file.location.partition("?")[0]
+        folder_url = url_without_query.rpartition("/")[0]
+        return "/".join([folder_url, *parts])
+    cause = f"it needs {relative!r:.200}, and a file object has no folder"
+    raise refusal("bad_argument", file.name, cause, "Give its path instead.")
+
+
+def _stays_in_folder(source_path: Path, parts: list[str]) -> bool:
+    """Whether a path stays in the source's folder once links are followed.
+
+    A link may also lead to where the source's own link leads, as in a Hugging Face cache.
+    """
+    target = Path(os.path.realpath(source_path.parent.joinpath(*parts)))
+    own_folder = os.path.realpath(source_path.parent)
+    linked_folder = os.path.dirname(os.path.realpath(source_path))
+    return target.is_relative_to(own_folder) or target.is_relative_to(linked_folder)
+
+
+def _outside_the_folder(file: Input, relative: str) -> TensorPackError:
+    return refusal(
+        "bad_source",
+        file.name,
+        f"it refers to {relative!r:.200}, which is outside its folder",
+        "Put the data in the same folder, and save the model again.",
+    )

@@ -12,8 +12,16 @@ from typing import Any
 
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import NoteLog, Topic
-from tensorpack._source.build import ObjectGraph
-from tensorpack._source.graph import Branch, Edge, Mode, Omitted, Plain, TensorLeaf, Vertex
+from tensorpack._source.graph import (
+    Branch,
+    Edge,
+    Mode,
+    ObjectGraph,
+    Omitted,
+    Plain,
+    TensorLeaf,
+    Vertex,
+)
 from tensorpack._source.walk import NamedLeaf
 from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.tree import labels

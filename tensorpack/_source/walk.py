@@ -1,4 +1,4 @@
-"""The one walk of a tree: every leaf gets a dotted name, or a line in a note.
+"""The one walk of a graph: every leaf gets a dotted name, or a line in a note.
 
 Whatever the walk does not hand back, it reports. The one exception is a module's settings, which
 the format marks with `Mode.TENSORS_ONLY`.
@@ -10,8 +10,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tensorpack._base.notes import NoteLog, Topic
-from tensorpack._source.build import ObjectGraph, no_limit
-from tensorpack._source.graph import Branch, Edge, Mode, Omitted, Plain, TensorLeaf, Vertex
+from tensorpack._source.graph import (
+    Branch,
+    Edge,
+    Mode,
+    ObjectGraph,
+    Omitted,
+    Plain,
+    TensorLeaf,
+    Vertex,
+    no_limit,
+)
 from tensorpack._tensor.core import NO_ATTRS, Attrs
 
 SCRATCH = Topic(
@@ -75,7 +84,7 @@ class NamedValue(NamedTuple):
 
 @dataclass
 class Leaves:
-    """What a tree holds, in its order. One leaf under several names is a tie."""
+    """What a graph holds, in its order. One leaf under several names is a tie."""
 
     tensors: list[NamedLeaf] = field(default_factory=list)
     plain_values: list[NamedValue] = field(default_factory=list)
@@ -157,7 +166,7 @@ class _Visit:
 
 
 class _Walk:
-    """One pass over a tree's paths, depth first, with no recursion."""
+    """One pass over a graph's paths, depth first, with no recursion."""
 
     def __init__(self, graph: ObjectGraph, options: WalkOptions, follow_cycles: bool) -> None:
         self._graph = graph

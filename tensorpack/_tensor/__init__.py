@@ -1,13 +1,12 @@
 """`Tensor`, the lazy value in which every source, transform and target meets.
 
-- `core` has the type, the ways to make one, and the ways to read one.
-- `batches` reads many at once.
+- `core` has the type, the ways to make one, and the ways to read one. `batches` reads many at once,
+  and `chunks` copies one with flat memory.
 - `codec` turns stored bytes into elements and back, and `allocation` finds the memory for them.
-- `views` makes strided views of a tensor, and `indexing` applies NumPy's basic indexing to one.
-  Both cut ranges into `boxes`.
-- `joined` puts a tensor together from pieces, each of which fills a box of it.
+- `views` makes strided views of a tensor, and `orders` changes the order of its axes or its bytes.
+  `pieces` puts a tensor together from its pieces. Each of these cuts ranges into `boxes`.
 - `arrays` makes a tensor of what a caller holds in memory. It is the gate that every such value
-  passes: `exact` and `torch_values` convert a value exactly, or refuse it.
+  passes: with `torch_values`, it converts a value exactly, or refuses it.
 - `layer` gives the attributes that say which layer a tensor belongs to.
-- `widen` and `chunks` serve the targets of `unpack`.
+- `transforms` chooses, renames and changes tensors on their way to a target.
 """

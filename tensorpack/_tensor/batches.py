@@ -1,6 +1,6 @@
 """Read many tensors at once: large ones on threads, and small neighbours in one read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ from tensorpack._base.dtypes import Array
 from tensorpack._io.threads import run_jobs
 from tensorpack._tensor.allocation import allocate_bytes
 from tensorpack._tensor.core import Shifted, Tensor, is_stored_as_array, to_array
+from tensorpack._tensor.transforms.names import ties
 
 _BATCH_BYTES = 256 << 10  # less work than this is not worth handing to another thread
 _WIDEST_GAP = 4096  # between two tensors that share a read
@@ -69,3 +70,14 @@ def _places_in_one_source(tensors: Sequence[Tensor]) -> list[Shifted]:
             return []
         places.append(place)
     return places
+
+
+def read_all(tensors: Mapping[str, Tensor], workers: int) -> dict[str, Array]:
+    """Read on threads, and read tied tensors only once."""
+    earlier_names = ties(tensors)
+    own_names = [name for name in tensors if name not in earlier_names]
+    own_arrays = to_arrays([tensors[name] for name in own_names], workers)
+    arrays = dict(zip(own_names, own_arrays, strict=True))
+    if not earlier_names:
+        return arrays
+    return {name: arrays[earlier_names.get(name, name)] for name in tensors}

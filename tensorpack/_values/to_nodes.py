@@ -10,13 +10,13 @@ import numpy as np
 
 from tensorpack._base.errors import TensorPackError, refusal, reworded
 from tensorpack._tpk.tree import labels
-from tensorpack._tpk.tree.layout import check_limits
 from tensorpack._tpk.tree.nodes import (
     SCALAR_KINDS,
     TreeNode,
     dict_node,
     scalar_node,
 )
+from tensorpack._tpk.tree.table import check_limits
 from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
 from tensorpack._values.context import unsavable
 

@@ -15,8 +15,8 @@ import numpy as np
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic
-from tensorpack._tpk.tree.decode import bad_tree
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes
+from tensorpack._tpk.tree.table import bad_tree
 from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
 from tensorpack._values.context import Details, Refine, RestoreOptions, Restoring, expect
 

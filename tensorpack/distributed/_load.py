@@ -23,15 +23,14 @@ from torch.futures import Future
 from tensorpack._base.errors import MissingFileError, refusal, reworded
 from tensorpack._base.notes import warn_of
 from tensorpack._formats.dcp.items import Item
-from tensorpack._formats.dcp.manifest import Manifest, read_manifest
-from tensorpack._formats.dcp.rank_file import RankFile, listing_of
+from tensorpack._formats.dcp.manifest import Manifest, RankFile, listing_of, read_manifest
 from tensorpack._formats.model_path import MANIFEST_NAME
 from tensorpack._io.input import Input
 from tensorpack._io.locate import PathLike, StorageOptions
 from tensorpack._io.shared_folder import open_shared_folder
-from tensorpack._source.beside import open_beside
+from tensorpack._source.source import open_beside
 from tensorpack._tensor import torch_values
-from tensorpack._tensor.joined import read_box, read_box_into
+from tensorpack._tensor.pieces import read_box, read_box_into
 from tensorpack._tpk.tree.nodes import tensor_names
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values

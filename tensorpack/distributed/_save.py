@@ -16,13 +16,15 @@ from tensorpack._api.write import as_tensor
 from tensorpack._base.arithmetic import align_down
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._formats.dcp.items import Item, Steps
-from tensorpack._formats.dcp.manifest import Manifest, read_manifest, write_manifest
-from tensorpack._formats.dcp.rank_file import (
+from tensorpack._formats.dcp.manifest import (
     RANK_FILE_NAME,
     ListedFile,
+    Manifest,
     listing_of,
     new_file_name,
     piece_name,
+    read_manifest,
+    write_manifest,
 )
 from tensorpack._formats.model_path import MANIFEST_NAME
 from tensorpack._io.input import MIB
@@ -30,9 +32,9 @@ from tensorpack._io.locate import PathLike, StorageOptions, is_url, open_input
 from tensorpack._io.output import Output, start_writeback
 from tensorpack._io.shared_folder import SharedFolder, open_shared_folder
 from tensorpack._tensor.core import Tensor
-from tensorpack._tensor.joined import misfit
-from tensorpack._tpk.tree.encode import with_tree
+from tensorpack._tensor.pieces import misfit
 from tensorpack._tpk.tree.naming import name_tensors
+from tensorpack._tpk.tree.table import with_tree
 from tensorpack._tpk.writing.assemble import Progress, write_tensors
 from tensorpack._values.to_nodes import to_nodes
 from tensorpack.distributed._types import as_stored, type_name

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import tensorpack
-from tensorpack._analysis.doctor.sentences import SAMPLE_LENGTH
+from tensorpack._analysis.doctor.report import SAMPLE_LENGTH
 from tests.formats.onnx.test_onnx import floats, model_of
 from tests.support import SOURCES, all_facts, facts, fingerprint, run, run_json
 

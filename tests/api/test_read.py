@@ -11,7 +11,7 @@ import pytest
 
 import tensorpack
 from fixtures.assemble import UINT8, Item, assemble
-from tensorpack._tpk.layout.names import WINDOW
+from tensorpack._tpk.layout.index import WINDOW
 from tests.support import SOURCES, VALID, all_facts, facts, python, refused
 
 BLOCK = 256 << 10

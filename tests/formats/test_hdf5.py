@@ -76,7 +76,7 @@ def test_numbers_with_unusual_bit_fields_are_converted_by_the_library(h5py, path
 
 @pytest.mark.parametrize("chunks", [(7, 100), (900, 3)])
 def test_a_dataset_of_several_windows_is_exact(h5py, path, chunks, monkeypatch):
-    monkeypatch.setattr("tensorpack._formats._shared.hdf5.decoding._LARGEST_WINDOW", 3_000_001)
+    monkeypatch.setattr("tensorpack._formats._shared.hdf5.listing._LARGEST_WINDOW", 3_000_001)
     values = np.arange(900 * 701, dtype=np.float64).reshape(900, 701)
     with h5py.File(path, "w") as file:
         file.create_dataset("w", data=values, chunks=chunks)

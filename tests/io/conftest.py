@@ -48,9 +48,9 @@ class Request(BaseHTTPRequestHandler):
 def serve(monkeypatch):
     """`serve(answer)` starts a server that calls `answer(request)`. It has `url` and `sent`."""
     pytest.importorskip("fsspec")
-    from tensorpack._io.remote import retries
+    from tensorpack._io.remote import connection
 
-    monkeypatch.setattr(retries, "BACKOFF_FACTOR", 0)
+    monkeypatch.setattr(connection, "BACKOFF_FACTOR", 0)
     for variable in list(os.environ):
         if variable.lower().endswith("_proxy"):
             monkeypatch.delenv(variable)

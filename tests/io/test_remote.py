@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tensorpack._io.remote import retries
+from tensorpack._io.remote import connection
 from tests.api.test_write import written
 from tests.support import SOURCES, all_facts, facts, refused, run
 
@@ -53,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(retries, "BACKOFF_FACTOR", 0)
+    monkeypatch.setattr(connection, "BACKOFF_FACTOR", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         http.files, http.sent, http.lock = {"/m.tpk": DATA}, [], threading.Lock()
         http.ranges = http.tags = True
@@ -205,7 +205,7 @@ def test_s3_is_written_through_a_file_object_and_read_by_url(s3, monkeypatch):
 @pytest.mark.parametrize("verify", [True, False])
 @pytest.mark.parametrize("new", [OTHER, DATA[:1000]], ids=["same size", "shorter"])
 def test_an_s3_object_that_changes_during_a_read_is_an_error(s3, verify, new, monkeypatch):
-    monkeypatch.setattr(retries, "BACKOFF_FACTOR", 0)
+    monkeypatch.setattr(connection, "BACKOFF_FACTOR", 0)
     system = fsspec.filesystem("s3", **s3)
     system.pipe_file("models/c.tpk", DATA)
     file = tensorpack.read("s3://models/c.tpk", verify=verify, storage_options=s3)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tensorpack._io.remote import retries
+from tensorpack._io.remote import connection
 from tests.support import all_facts, refused
 
 aiohttp = pytest.importorskip("aiohttp")
@@ -43,7 +43,7 @@ def pauses(monkeypatch):
     """The pauses between tries, which are recorded and not taken."""
     asked = []
     clock = SimpleNamespace(sleep=asked.append, monotonic=time.monotonic)
-    monkeypatch.setattr(retries, "time", clock)
+    monkeypatch.setattr(connection, "time", clock)
     return asked
 
 
@@ -82,8 +82,8 @@ def test_each_status_gets_its_own_advice(serve, status, tries, advice):
 
 
 def test_a_silent_server_is_given_up_on_within_two_minutes(serve, monkeypatch):
-    real_silence = retries.LONGEST_SILENCE
-    monkeypatch.setattr(retries, "LONGEST_SILENCE", 0.2)
+    real_silence = connection.LONGEST_SILENCE
+    monkeypatch.setattr(connection, "LONGEST_SILENCE", 0.2)
     over = threading.Event()
     requests = []
     server = serve(lambda request: (requests.append(request), over.wait(20)))
@@ -94,7 +94,7 @@ def test_a_silent_server_is_given_up_on_within_two_minutes(serve, monkeypatch):
 
 
 def test_threads_that_wait_for_one_stalled_request_all_give_up_with_it(serve, monkeypatch):
-    monkeypatch.setattr(retries, "LONGEST_SILENCE", 0.3)
+    monkeypatch.setattr(connection, "LONGEST_SILENCE", 0.3)
     data = safetensors.save({f"t{number}": np.zeros(300_000, "f4") for number in range(6)})
     over = threading.Event()
     stalled = collections.Counter()
@@ -175,7 +175,7 @@ def test_another_tag_that_nothing_can_check_is_refused_with_both_causes(serve):
 
 
 def test_a_slow_but_steady_download_finishes(serve, monkeypatch):
-    monkeypatch.setattr(retries, "LONGEST_SILENCE", 1.0)
+    monkeypatch.setattr(connection, "LONGEST_SILENCE", 1.0)
 
     def trickle(request):
         request.send_response(200)

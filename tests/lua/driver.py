@@ -9,8 +9,7 @@ from pathlib import Path
 from tensorpack._formats.torch7.objects import Function, Table, View
 from tensorpack._formats.torch7.parser import parse
 from tensorpack._io.locate import open_input
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import to_array
 from tests.formats.torch7.torch7_writer import TYPES
 from tests.support import ROOT

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tensorpack._cli.matlab_bundle import export
+from tensorpack._cli.matlab import export
 from tests.matlab.driver import CHOSEN_EXECUTABLE, EXECUTABLE, SOURCES, Octave, SharedProcess
 
 

@@ -4,8 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 import tensorpack
-from tensorpack._cli.matlab import command
-from tensorpack._cli.matlab_bundle import bundle, export
+from tensorpack._cli.matlab import bundle, command, export
 from tests.matlab.driver import FIXTURES, SOURCES, defined_functions
 
 PUBLIC = [

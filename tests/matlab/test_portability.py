@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tensorpack._cli.matlab_bundle import code_only
+from tensorpack._cli.matlab import code_only
 from tests.matlab.driver import FIXTURES, SOURCES, add_stand_ins, literal
 
 FILES = sorted(SOURCES.rglob("*.m"))

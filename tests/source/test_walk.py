@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorpack._source.build import link_objects
-from tensorpack._source.graph import Branch, Edge, Mode, Plain, TensorLeaf
+from tensorpack._source.graph import Branch, Edge, Mode, Plain, TensorLeaf, link_objects
 from tensorpack._source.walk import Cycle, TooManyPaths, WalkOptions, walk
 
 

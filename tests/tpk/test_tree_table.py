@@ -14,8 +14,8 @@ import tensorpack
 from fixtures import tree_cases
 from fixtures.tree_cases import DICT, STRUCT, Table, W
 from tensorpack._tpk.reading.tpk_file import open_tpk
-from tensorpack._tpk.tree.decode import stored_tree
 from tensorpack._tpk.tree.nodes import Kind, Label
+from tensorpack._tpk.tree.table import stored_tree
 from tests.support import INVALID, ROOT, VALID, refused
 from tests.test_spec import rows
 from tests.values.same import assert_same, saved

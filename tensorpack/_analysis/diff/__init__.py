@@ -1,26 +1,141 @@
 """`diff`: how the tensors of two files differ, and why.
 
-`pairing` decides which tensors of the two files belong together, and `compare` measures how far
-apart a pair's values are. For a pair that differs, `causes` tries the usual porting mistakes, with
-the two longer searches in `shift` and `scale`. A mistake that fits is a `finding`. Throughout, A is
-the first file or its tensor, and B is the second.
+This module decides which tensors of the two files belong together, and `compare` measures how far
+apart a pair's values are. For a pair that differs, `causes` tries the usual porting mistakes.
+Throughout, A is the first file or its tensor, and B is the second.
 """
 
 import math
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
-from tensorpack._analysis.diff.causes import find_cause
+import numpy as np
+
+from tensorpack._analysis.diff.causes import Cause, find_cause
 from tensorpack._analysis.diff.compare import EXACT, Tolerance, measure
-from tensorpack._analysis.diff.finding import Cause
-from tensorpack._analysis.diff.pairing import Tensors, pair_by_values, pair_tensors
-from tensorpack._analysis.values import is_graph_constant
-from tensorpack._base.dtypes import STRING
+from tensorpack._analysis.values import HASH_MULTIPLIER, is_graph_constant, to_double
+from tensorpack._base.dtypes import STRING, Array
 from tensorpack._base.errors import refusal
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.options import SourceOptions
-from tensorpack._tensor.core import Shape, Tensor
+from tensorpack._source.source import SourceOptions
+from tensorpack._tensor.core import Shape, Tensor, element_chunks
 from tensorpack._tensor.orders import row_major
+from tensorpack._tensor.transforms.names import aliases, one_name_each
+
+# Decide which tensor of one file stands for which tensor of the other.
+
+_Tensors: TypeAlias = Mapping[str, Tensor]
+
+# The characters that frameworks put between the parts of a name.
+_SEPARATOR = re.compile(r"[./:_]")
+
+
+@dataclass(frozen=True)
+class _Pairing:
+    pairs: dict[str, str]  # from a name in A to its counterpart in B
+    only_a: dict[str, Tensor]
+    only_b: dict[str, Tensor]
+
+
+def _pair_tensors(a: _Tensors, b: _Tensors) -> _Pairing:
+    """Pair tensors by name, then the rest by a prefix of their names, then the rest by value."""
+    pairing = _pair_by_name(a, b)
+    pairing = _extended(pairing, _pair_by_prefix(pairing.only_a, pairing.only_b))
+    return _extended(pairing, _pair_by_values(pairing.only_a, pairing.only_b))
+
+
+def _extended(pairing: _Pairing, new_pairs: dict[str, str]) -> _Pairing:
+    paired_in_b = set(new_pairs.values())
+    return _Pairing(
+        pairs=pairing.pairs | new_pairs,
+        only_a={name: tensor for name, tensor in pairing.only_a.items() if name not in new_pairs},
+        only_b={name: tensor for name, tensor in pairing.only_b.items() if name not in paired_in_b},
+    )
+
+
+def _pair_by_name(a: _Tensors, b: _Tensors) -> _Pairing:
+    """Pair equal names. A tensor that has an alias is paired once, under either of its names."""
+    unique_a = one_name_each(a)
+    unique_b = one_name_each(b)
+    pairs = {name: name for name in unique_a if name in b}
+    # An original's name is only a fallback. Exporters number those names, so two files may give the
+    # same name to different layers.
+    for alias, original in aliases(a).items():
+        if alias not in pairs and original in unique_b:
+            pairs[original] = original
+            del unique_a[alias]
+    for alias, original in aliases(b).items():
+        if original in pairs and alias not in pairs:
+            del unique_b[alias]
+    return _extended(_Pairing({}, unique_a, unique_b), pairs)
+
+
+def _pair_by_prefix(a: _Tensors, b: _Tensors) -> dict[str, str]:
+    """Pair the names that differ by the commonest prefix, such as DataParallel's `module.`."""
+    with_prefix_in_a = _pair_prefixed(a, b)
+    with_prefix_in_b = _pair_prefixed(b, a)
+    if len(with_prefix_in_a) >= len(with_prefix_in_b):
+        return with_prefix_in_a
+    return {name_a: name_b for name_b, name_a in with_prefix_in_b.items()}
+
+
+def _pair_prefixed(prefixed: _Tensors, plain: _Tensors) -> dict[str, str]:
+    """Map names of `prefixed` to names of `plain`, by removing the prefix that pairs the most."""
+    votes: Counter[str] = Counter()
+    for name, tensor in prefixed.items():
+        for separator in _SEPARATOR.finditer(name):
+            counterpart = plain.get(name[separator.end() :])
+            if counterpart is not None and counterpart.size == tensor.size:
+                votes[name[: separator.end()]] += 1
+    if not votes:
+        return {}
+    prefix, _ = votes.most_common(1)[0]
+    return {prefix + name: name for name in plain if prefix + name in prefixed}
+
+
+def _pair_by_values(a: _Tensors, b: _Tensors) -> dict[str, str]:
+    """Pair tensors that hold the same values, in whatever order and shape."""
+    # A tensor is read only if the other side has a tensor of its size.
+    sizes_in_a = {tensor.size for tensor in a.values() if tensor.size}
+    shared_sizes = sizes_in_a & {tensor.size for tensor in b.values()}
+    unpaired_in_b: defaultdict[tuple[int, int], deque[str]] = defaultdict(deque)
+    for name, tensor in b.items():
+        if tensor.size in shared_sizes:
+            unpaired_in_b[_fingerprint(tensor)].append(name)
+    pairs = {}
+    for name, tensor in a.items():
+        if tensor.size in shared_sizes:
+            counterparts = unpaired_in_b[_fingerprint(tensor)]
+            if counterparts:
+                pairs[name] = counterparts.popleft()
+    return pairs
+
+
+def _fingerprint(tensor: Tensor) -> tuple[int, int]:
+    """The number of elements and the sum of their hashes, which no reordering changes."""
+    total = 0
+    for chunk in element_chunks(tensor):
+        if tensor.dtype is STRING:
+            total += sum(map(hash, chunk))
+        else:
+            total += int(_hashes(chunk).sum())
+    return tensor.size, total % 2**64
+
+
+def _hashes(values: Array) -> Array:
+    """A 64-bit hash of each value, which is the same whichever type holds the value."""
+    bits: Array = to_double(values).view(np.uint64)
+    # A product carries a change only upward, so each round first folds the high half down.
+    for _ in range(2):
+        bits = (bits ^ (bits >> 32)) * HASH_MULTIPLIER
+    return bits
+
+
+# Compare the pairs.
 
 
 @dataclass(frozen=True)
@@ -90,8 +205,8 @@ def _checked_tolerance(atol: float, rtol: float) -> Tolerance:
     return Tolerance(atol, rtol)
 
 
-def _diff_tensors(a: Tensors, b: Tensors, tolerance: Tolerance) -> Diff:
-    pairing = pair_tensors(a, b)
+def _diff_tensors(a: _Tensors, b: _Tensors, tolerance: Tolerance) -> Diff:
+    pairing = _pair_tensors(a, b)
     comparisons = []
     differences = []
     for name_a, tensor_a in a.items():
@@ -119,7 +234,7 @@ def _diff_tensors(a: Tensors, b: Tensors, tolerance: Tolerance) -> Diff:
     )
 
 
-def _names_with_constants_last(tensors: Tensors) -> tuple[str, ...]:
+def _names_with_constants_last(tensors: _Tensors) -> tuple[str, ...]:
     """A graph has so many constants that they would hide a missing weight."""
     return tuple(sorted(tensors, key=lambda name: is_graph_constant(tensors[name])))
 
@@ -168,10 +283,10 @@ def _explain_renaming(name_a: str, name_b: str) -> str:
     return "the same values under another name"
 
 
-def _explain_mix_ups(differences: list[Difference], a: Tensors, b: Tensors) -> list[Difference]:
+def _explain_mix_ups(differences: list[Difference], a: _Tensors, b: _Tensors) -> list[Difference]:
     """Explain each tensor whose values B holds in another order, or under another tensor's name."""
     unexplained = [difference for difference in differences if difference.cause is None]
-    holders_in_b = pair_by_values(
+    holders_in_b = _pair_by_values(
         {difference.name_a: a[difference.name_a] for difference in unexplained},
         {difference.name_b: b[difference.name_b] for difference in unexplained},
     )

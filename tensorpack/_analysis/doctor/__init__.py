@@ -4,14 +4,9 @@ This module decides which of four cases a file is. Each ends in a `Diagnosis`, f
 
 - A .tpk goes to `damage`, which finds the tensors that still verify.
 - A file in another known format is simply read through.
-- A headerless dump goes to `dump`, which explains text itself and passes bytes on to `binary`.
-  `readings` ranks the ways to read those bytes, by the evidence from `likeness` that the values
-  are weights. `headers` finds where the values start, `halves` tells float16 from bfloat16, and
-  `repeats` finds values that were written several times.
-- A dump whose model is at hand goes to `against`. `forms` gives the bytes that each tensor might
-  have been written as, `search` finds the distinctive tensors, and `gaps` places the others.
-
-`sentences` holds the explanations that more than one case gives.
+- A headerless dump goes to `dump`. `readings` ranks the ways to read its bytes, by the `evidence`
+  that the values are weights.
+- A dump whose model is at hand goes to `against`, and `search` finds the model's tensors in it.
 """
 
 from dataclasses import replace
@@ -19,18 +14,22 @@ from dataclasses import replace
 from tensorpack._analysis.doctor.against import diagnose_against
 from tensorpack._analysis.doctor.damage import diagnose_tpk, problem_of
 from tensorpack._analysis.doctor.dump import diagnose_dump
-from tensorpack._analysis.doctor.headers import is_torch7_storage_header
+from tensorpack._analysis.doctor.readings import is_torch7_storage_header
 from tensorpack._analysis.doctor.report import Diagnosis, command_line, unused_name
 from tensorpack._api.verify import verify
 from tensorpack._base.errors import TensorPackError, folder_error, refusal
-from tensorpack._base.signature_checks import check_transfer, resembles_tpk
-from tensorpack._base.signatures import TENSORFLOW_DATA, identify_by_name
+from tensorpack._base.signatures import (
+    TENSORFLOW_DATA,
+    check_transfer,
+    identify_by_name,
+    resembles_tpk,
+)
 from tensorpack._formats.model_path import is_checkpoint_listing
 from tensorpack._formats.opening import identify_file, open_file, open_source
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.options import SourceOptions
+from tensorpack._source.source import SourceOptions
 from tensorpack._tensor.core import element_chunks
 from tensorpack._tensor.transforms.names import one_name_each
 

@@ -4,19 +4,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tensorpack._analysis.doctor.binary import diagnose_binary
-from tensorpack._analysis.doctor.dump import diagnose_if_text
-from tensorpack._analysis.doctor.forms import Match
-from tensorpack._analysis.doctor.gaps import find_in_gaps
+from tensorpack._analysis.doctor.dump import diagnose_binary, diagnose_if_text
 from tensorpack._analysis.doctor.report import (
     Candidate,
     Diagnosis,
     Placement,
     pack_command,
+    repeats_sentences,
+    text_mode_sentences,
     type_text,
 )
-from tensorpack._analysis.doctor.search import find_distinctive
-from tensorpack._analysis.doctor.sentences import repeats_sentences, text_mode_sentences
+from tensorpack._analysis.doctor.search import Match, find_distinctive, find_in_gaps
 from tensorpack._analysis.values import is_graph_constant, rounded
 from tensorpack._base.dtypes import BY_NAME, STRING
 from tensorpack._base.notes import shape_text

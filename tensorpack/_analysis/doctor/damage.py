@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from tensorpack._analysis.doctor.report import Diagnosis, command_line, unused_name
-from tensorpack._api.overwrite import check_target
+from tensorpack._api.conversion import check_target
 from tensorpack._base.errors import DAMAGE_CODES, TensorPackError, refusal, reworded
 from tensorpack._base.notes import Topic, summarize
-from tensorpack._base.signature_checks import resembles_tpk
-from tensorpack._base.signatures import MAGIC
+from tensorpack._base.signatures import MAGIC, resembles_tpk
 from tensorpack._formats.raw.crlf import Restored
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location
@@ -16,11 +15,10 @@ from tensorpack._io.output import Output
 from tensorpack._tensor.core import AttrValue, Tensor
 from tensorpack._tensor.transforms.names import keep
 from tensorpack._tpk.layout.attributes import TREE_KEY
-from tensorpack._tpk.layout.faults import or_run_doctor
-from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
+from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, or_run_doctor
 from tensorpack._tpk.layout.index import Entry
 from tensorpack._tpk.reading.tpk_file import TpkFile
-from tensorpack._tpk.tree.decode import can_carry
+from tensorpack._tpk.tree.table import can_carry
 from tensorpack._tpk.writing.assemble import write_tensors
 
 # What the magic becomes in a transfer that turns CR LF into LF.

@@ -4,18 +4,125 @@ Each form of each tensor is stood for by a key: eight varied bytes from within i
 where every key occurs, and only those places are then compared with whole tensors.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
-from tensorpack._analysis.doctor.forms import Form, Match, forms_of
-from tensorpack._analysis.values import HASH_MULTIPLIER
-from tensorpack._base.dtypes import Array, DType
+from tensorpack._analysis.doctor.evidence import MANTISSA_BITS
+from tensorpack._analysis.doctor.readings import byte_orders_of
+from tensorpack._analysis.values import HASH_MULTIPLIER, rounded_values
+from tensorpack._base.arithmetic import align_down, ceil_div
+from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._io.input import MIB, Input
-from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.codec import encode, group_size
+from tensorpack._tensor.core import (
+    ByteOrder,
+    Order,
+    ReadElements,
+    Tensor,
+    order_matters,
+    read_elements,
+)
+from tensorpack._tensor.orders import column_major, row_major
+
+# The forms that a tensor may take in a dump: each a type, a byte order and a memory order.
+
+# Every form of a tensor is sampled at its start, so this many elements are read once and shared.
+_SHARED_ELEMENTS = 512
+# A place that does not hold the tensor nearly always differs from it within the first few bytes.
+_GLANCE_BYTES = 256
+_COMPARED_AT_ONCE = 8 * MIB
+
+
+@dataclass(frozen=True)
+class Match:
+    """Where a dump holds a tensor, and in which form."""
+
+    dtype: DType
+    byteorder: ByteOrder
+    order: Order
+    nbytes: int
+    offsets: tuple[int, ...]  # one for each copy, in rising order
+
+
+@dataclass(frozen=True)
+class Form:
+    """A tensor as a dump might hold it."""
+
+    dtype: DType
+    byteorder: ByteOrder
+    order: Order
+    size: int  # in elements
+    elements: ReadElements  # gives the model's values, counted in `order` and not yet cast
+
+    @property
+    def nbytes(self) -> int:
+        return self.dtype.nbytes(self.size)
+
+    def read(self, start: int, stop: int) -> bytes:
+        """A range of the bytes that the dump would hold."""
+        dtype = self.dtype
+        # Elements of less than a byte are encoded from the start of a whole byte.
+        first = align_down(start * 8 // dtype.bits, group_size(dtype))
+        last = min(ceil_div(stop * 8, dtype.bits), self.size)
+        values = self.elements(first, last)
+        if values.dtype != dtype.numpy:
+            values = rounded_values(values, dtype)
+        origin = dtype.nbytes(first)
+        return encode(values, dtype, self.byteorder)[start - origin : stop - origin].tobytes()
+
+    def lies_at(self, file: Input, offset: int) -> bool:
+        """Whether the file holds exactly these bytes at `offset`."""
+        nbytes = self.nbytes
+        if not 0 <= offset <= file.size - nbytes:
+            return False
+        cuts = [0, *range(_GLANCE_BYTES, nbytes, _COMPARED_AT_ONCE), nbytes]
+        return all(
+            file.read(offset + start, stop - start) == self.read(start, stop)
+            for start, stop in pairwise(cuts)
+        )
+
+    def found_at(self, offsets: list[int]) -> Match:
+        return Match(self.dtype, self.byteorder, self.order, self.nbytes, tuple(offsets))
+
+
+def _forms_of(tensor: Tensor, only_type: DType | None) -> Iterator[Form]:
+    """The forms of a tensor, likeliest first. With `only_type`, just that type, little-endian."""
+    orders: tuple[Order, ...] = ("C", "F") if order_matters(tensor.shape) else ("C",)
+    for order in orders:
+        elements = _elements_in_order(tensor, order)
+        if only_type is not None:
+            yield Form(only_type, "little", order, tensor.size, elements)
+            continue
+        for dtype in _possible_types(tensor.dtype):
+            for byteorder in byte_orders_of(dtype):
+                yield Form(dtype, byteorder, order, tensor.size, elements)
+
+
+def _possible_types(own_type: DType) -> list[DType]:
+    """A tensor's own type, and then the types that it may have been cast to."""
+    if own_type.kind != "float":
+        return [own_type]
+    return [own_type, *(BY_NAME[name] for name in MANTISSA_BITS if name != own_type.name)]
+
+
+def _elements_in_order(tensor: Tensor, order: Order) -> ReadElements:
+    in_order = row_major(tensor) if order == "C" else column_major(tensor)
+    leading = read_elements(in_order, 0, min(tensor.size, _SHARED_ELEMENTS))
+
+    def elements(start: int, stop: int) -> Array:
+        if stop <= len(leading):
+            return leading[start:stop]
+        return read_elements(in_order, start, stop)
+
+    return elements
+
+
+# Find the distinctive tensors by their keys.
 
 _KEY_BYTES = 8
 # A key is chosen from a sample of this many bytes of its tensor.
@@ -44,10 +151,10 @@ def find_distinctive(
     """Find the tensors that have a key, and that the file holds byte for byte in some form."""
 
     def likeliest_form(name: str) -> Iterator[Form]:
-        return islice(forms_of(tensors[name], only_type), 1)
+        return islice(_forms_of(tensors[name], only_type), 1)
 
     def other_forms(name: str) -> Iterator[Form]:
-        return islice(forms_of(tensors[name], only_type), 1, None)
+        return islice(_forms_of(tensors[name], only_type), 1, None)
 
     # Most dumps hold their tensors as the model does, and a tensor has up to 16 forms.
     matches = _search(file, list(tensors), likeliest_form)
@@ -158,3 +265,101 @@ def _hashes(words: Array) -> Array:
     top_bits: Array = (words * HASH_MULTIPLIER) >> (64 - _FILTER_BITS)
     # NumPy indexes faster with signed integers.
     return top_bits.view(np.int64)
+
+
+# Place the tensors that have no key, in the gaps between those that were found.
+#
+# A bias of zeros or a single value would match all over a dump. The only sign of its true place is
+# that it lies right next to another tensor, or at an end of the file.
+
+# A gap keeps this many bytes from each of its ends, so that a small tensor is tried with no read.
+_EDGE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """A range of the file that no tensor found so far covers."""
+
+    start: int
+    stop: int
+    first_bytes: bytearray
+    last_bytes: bytearray
+
+
+def find_in_gaps(
+    file: Input, tensors: Mapping[str, Tensor], found: Mapping[str, Match], only_type: DType | None
+) -> dict[str, Match]:
+    """Find the tensors that are not among those already `found`, at the ends of the gaps."""
+    if not found:
+        return {}
+    gaps = _gaps_between(file, found.values())
+    known_types = {(match.dtype, match.byteorder) for match in found.values()}
+    repeats = min(len(match.offsets) for match in found.values())
+    matches = {}
+    for name, tensor in tensors.items():
+        if name in found:
+            continue
+        for form in _forms_of(tensor, only_type):
+            # Zeros fit as any floating type, so only the types that the dump is known to use count.
+            if form.dtype.kind == "float" and (form.dtype, form.byteorder) not in known_types:
+                continue
+            offsets = _one_for_each_copy(_fitting_offsets(file, form, gaps), repeats)
+            if offsets:
+                matches[name] = form.found_at(offsets)
+                for offset in offsets:
+                    _fill(file, gaps, offset, offset + form.nbytes)
+                break
+    return matches
+
+
+def _gaps_between(file: Input, matches: Iterable[Match]) -> list[_Gap]:
+    """The gaps before, between and after the matches, in the file's order."""
+    spans = sorted((offset, offset + match.nbytes) for match in matches for offset in match.offsets)
+    gap_starts = [0, *(stop for _, stop in spans)]
+    gap_stops = [*(start for start, _ in spans), file.size]
+    return _read_gaps(file, zip(gap_starts, gap_stops, strict=True))
+
+
+def _read_gaps(file: Input, ranges: Iterable[tuple[int, int]]) -> list[_Gap]:
+    """A gap for each range that is not empty."""
+    gaps = []
+    for start, stop in ranges:
+        edge = min(stop - start, _EDGE_BYTES)
+        if edge > 0:
+            gaps.append(_Gap(start, stop, file.read(start, edge), file.read(stop - edge, edge)))
+    return gaps
+
+
+def _fitting_offsets(file: Input, form: Form, gaps: list[_Gap]) -> Iterator[int]:
+    """For each gap that starts with the form's bytes, or else ends with them, where they lie."""
+    nbytes = form.nbytes
+    edge = min(nbytes, _EDGE_BYTES)
+    first_bytes = form.read(0, edge)
+    last_bytes = form.read(nbytes - edge, nbytes)
+
+    def rest_lies_at(offset: int) -> bool:
+        return edge == nbytes or form.lies_at(file, offset)
+
+    for gap in gaps:
+        if gap.stop - gap.start < nbytes:
+            continue
+        if gap.first_bytes.startswith(first_bytes) and rest_lies_at(gap.start):
+            yield gap.start
+        elif gap.last_bytes.endswith(last_bytes) and rest_lies_at(gap.stop - nbytes):
+            yield gap.stop - nbytes
+
+
+def _one_for_each_copy(fitting: Iterator[int], repeats: int) -> list[int]:
+    """Of the offsets that fit, the first in each of the dump's copies of the model."""
+    if repeats == 1:
+        return list(islice(fitting, 1))
+    offsets = list(fitting)
+    offsets_per_copy = max(len(offsets) // repeats, 1)
+    return offsets[::offsets_per_copy][:repeats]
+
+
+def _fill(file: Input, gaps: list[_Gap], start: int, stop: int) -> None:
+    """Take a range out of the gap that holds it."""
+    position = bisect_right(gaps, start, key=lambda gap: gap.start) - 1
+    gap = gaps[position]
+    gaps[position : position + 1] = _read_gaps(file, [(gap.start, start), (stop, gap.stop)])

@@ -1,6 +1,8 @@
-"""Ways of holding bytes that several formats share. None of them knows what a tensor is.
+"""What several formats build on. Nothing here imports a format.
 
-`zip` reads and writes archives, `pickle` runs a pickle into inert records, and `protobuf` finds a
-message's fields without loading them. `compressed` inflates a whole file, and `child` runs a
-library that may crash in another process.
+- `zip`, `zip_member`, `protobuf`, `unpickling` and `hdf5` take apart what formats are wrapped in.
+- `child` runs a library that may crash in another process.
+- `numpy_arrays` and `sparse` make tensors of those libraries' arrays.
+- `outline` has the records that `info --layers` prints.
+- `fitting` fits tensors to a target of `unpack`.
 """

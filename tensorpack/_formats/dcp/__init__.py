@@ -3,22 +3,35 @@
 Both kinds of folder list *items*: tensors that lie in pieces across the ranks' files, and plain
 values. `items` has that record, and nests the items as the state was nested.
 
-- `manifest` and `rank_file` read and write the two kinds of file of `tensorpack.distributed`, and
-  `checked` makes a source of them.
+- `manifest` reads and writes the two kinds of file of `tensorpack.distributed`, and this module
+  makes a source of them.
 - `stock` makes a source of what torch's own `FileSystemWriter` writes.
 """
 
-from tensorpack._base.signature_checks import resembles_tpk
-from tensorpack._formats.dcp import checked, stock
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tensorpack._base.signatures import resembles_tpk
+from tensorpack._formats._shared.unpickling.objects import sequence_edges
+from tensorpack._formats.dcp import stock
+from tensorpack._formats.dcp.items import Item, check_no_overlap, nested, whole_tensor
+from tensorpack._formats.dcp.manifest import Manifest, RankFile, read_manifest
 from tensorpack._formats.table import Abilities
+from tensorpack._source.graph import Branch, Edge, Plain, TensorLeaf, Vertex
+from tensorpack._source.nested import add_graph, read_graph
 from tensorpack._source.source import Source
+from tensorpack._source.tree_builder import TreeBuilder
+from tensorpack._tensor.core import Tensor
+from tensorpack._tpk.reading.tpk_file import TpkFile
+from tensorpack._tpk.tree.nodes import Kind, TreeNode, all_nodes, replace_tensors
 
 
 def read(source: Source) -> None:
     if _is_stock(source):
         stock.read(source)
     else:
-        checked.read(source)
+        _read_checked(source)
 
 
 def verify(source: Source) -> None:
@@ -26,7 +39,7 @@ def verify(source: Source) -> None:
     if _is_stock(source):
         stock.verify(source)
     else:
-        checked.verify(source)
+        _verify_checked(source)
 
 
 def _is_stock(source: Source) -> bool:
@@ -34,3 +47,75 @@ def _is_stock(source: Source) -> bool:
 
 
 ABILITIES = Abilities(read=read)
+
+
+# A folder that `tensorpack.distributed.StorageWriter` wrote, as a source.
+
+_BYTES_FOR_A_NODE = 200  # roughly, in memory
+
+
+def _read_checked(source: Source) -> None:
+    manifest, files = _open_all(source)
+    values = ((item, _value(source, files, item)) for item in manifest.items.values())
+    add_graph(source, read_graph(source, nested(source, values), _describe))
+
+
+def _verify_checked(source: Source) -> None:
+    """Check every byte of each file, and that each piece and value is where the manifest says."""
+    manifest, files = _open_all(source)
+    TpkFile(source.file).verify()
+    check_no_overlap(source, manifest.items.values())
+    for file in files:
+        file.tpk.verify()
+    for item in manifest.items.values():
+        for number, file_number in enumerate(item.files.tolist()):
+            if item.torch_type is None:
+                files[file_number].value(item.key)
+            else:
+                files[file_number].piece(item, number)
+
+
+def _open_all(source: Source) -> tuple[Manifest, list[RankFile]]:
+    manifest = read_manifest(source.file)
+    return manifest, [RankFile(source.open_beside(file.name), file) for file in manifest.files]
+
+
+def _value(source: Source, files: list[RankFile], item: Item) -> Any:
+    def piece(number: int) -> Tensor:
+        file: RankFile = files[item.files.item(number)]
+        return file.piece(item, number)
+
+    if item.torch_type is not None:
+        return whole_tensor(source, item, piece)
+    file = files[item.files.item(0)]
+    stored = file.value(item.key)
+    # Many values may share one large part, which is then copied for each of them.
+    source.count_output(_BYTES_FOR_A_NODE * len(all_nodes(stored)))
+    node = replace_tensors(stored, partial(_with_lazy_tensor, file))
+    if source.options.tree:
+        return Plain(None, partial(_as_it_is, node))
+    return node
+
+
+def _with_lazy_tensor(file: RankFile, node: TreeNode) -> TreeNode:
+    entry = file.tpk.entry(node.value)
+    attrs = file.tpk.index.attributes(entry.position)
+    return replace(node, value=file.tpk.tensor(entry).with_attrs(**attrs))
+
+
+def _as_it_is(node: TreeNode, builder: TreeBuilder) -> TreeNode:
+    return node
+
+
+def _describe(value: Any) -> Vertex:
+    """A part of a plain value, for a caller that wants only tensors and metadata."""
+    if not isinstance(value, TreeNode):
+        return Plain(value)
+    if value.kind <= Kind.BYTES:
+        return Plain(value.value)
+    if value.kind is Kind.TENSOR:
+        return TensorLeaf(value.value)
+    if value.kind is Kind.DICT:
+        return Branch([Edge(step, child) for step, child in value.entries()])
+    children = [child.value if child.kind <= Kind.TEXT else child for child in value.children]
+    return Branch(sequence_edges(children))

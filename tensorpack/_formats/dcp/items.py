@@ -12,7 +12,7 @@ from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Shape, Tensor
-from tensorpack._tensor.joined import Pieces, from_pieces, overlap
+from tensorpack._tensor.pieces import Pieces, from_pieces, overlap
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode, list_node
 

@@ -22,7 +22,7 @@ from tensorpack._formats._shared.unpickling.records import (
     name_of,
     pairs_of,
 )
-from tensorpack._formats._shared.zip.archive import open_only_archive
+from tensorpack._formats._shared.zip import open_only_archive
 from tensorpack._formats.dcp.items import Item, Steps, check_no_overlap, nested, whole_tensor
 from tensorpack._formats.pytorch import dense, zipped
 from tensorpack._formats.pytorch.describe import add_value
@@ -31,7 +31,7 @@ from tensorpack._io.input import Input
 from tensorpack._source.graph import Branch
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor
-from tensorpack._tensor.joined import misfit
+from tensorpack._tensor.pieces import misfit
 
 _METADATA_CLASS = "checkpoint.metadata.Metadata"  # the package around it has moved
 _QUANTIZED_TYPES = ("qint", "quint")

@@ -11,9 +11,15 @@ from itertools import count
 
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.hdf5.objects import Group
-from tensorpack._formats.keras.classes import ROLES, class_by_default_name, is_known, without_number
-from tensorpack._formats.keras.config import Config
-from tensorpack._formats.keras.weights import LayerWeights, take_tensor
+from tensorpack._formats.keras.weights import (
+    ROLES,
+    Config,
+    LayerWeights,
+    class_by_default_name,
+    is_known,
+    take_tensor,
+    without_number,
+)
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor
 

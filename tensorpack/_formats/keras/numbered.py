@@ -11,14 +11,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tensorpack._formats._shared.hdf5.objects import Group
-from tensorpack._formats.keras.classes import (
+from tensorpack._formats.keras.weights import (
+    Config,
+    LayerWeights,
     class_by_default_name,
     snake_case,
+    take_tensor,
     weight_names,
     without_number,
 )
-from tensorpack._formats.keras.config import Config
-from tensorpack._formats.keras.weights import LayerWeights, take_tensor
 from tensorpack._tensor.core import Tensor
 
 _VARIABLES = "vars"

@@ -119,7 +119,7 @@ def read(source: Source, byteorder: ByteOrder) -> None:
                     raise ValueError("its compressed data is longer than its array")
     # A file that was appended to can have several, and MATLAB reads the last.
     read_subsystem = subsystems[-1] if subsystems else list
-    # The parser has made every node already, so each describes itself.
+    # The parser has made every vertex already, so each describes itself.
     add_graph(source, read_tree_with_objects(source, Branch(edges), read_subsystem, lambda x: x))
 
 

@@ -82,7 +82,7 @@ def _member(source: Source, group: Any, key: Any) -> Any:
 
 
 def _describe(source: Source, stored: Any) -> Vertex | values.Opaque:
-    """The node for a group or a dataset."""
+    """The vertex for a group or a dataset."""
     kind_of_object = stored.attrs.get("MATLAB_object_decode", _OLD_STYLE_OBJECT)
     if kind_of_object == _OLD_STYLE_OBJECT:
         return _describe_array(source, stored)

@@ -1,10 +1,10 @@
-"""The node that each kind of MATLAB value becomes, whichever version of the file held it.
+"""The vertex that each kind of MATLAB value becomes, whichever version of the file held it.
 
 Shapes are MATLAB's. The elements of every array, cell and struct array count down the columns.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,13 +14,20 @@ import numpy as np
 from tensorpack._base.dtypes import BOOL, BY_NAME, Array, DType
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared import sparse
-from tensorpack._formats.mat import forms
 from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
 from tensorpack._source.source import Source
-from tensorpack._source.tree_builder import TreeBuilder
+from tensorpack._source.tree_builder import TreeBuilder, present
 from tensorpack._tensor.core import Shape, Tensor, from_elements, read_elements
 from tensorpack._tpk.tree import labels
-from tensorpack._tpk.tree.nodes import TreeNode, tensor_node
+from tensorpack._tpk.tree.nodes import (
+    TreeNode,
+    cell_node,
+    list_node,
+    scalar_node,
+    struct_node,
+    struct_steps,
+    tensor_node,
+)
 
 # Past the limit of a .tpk, so that such an array is refused by name, and not as damage.
 MOST_DIMENSIONS = 1024
@@ -62,13 +69,13 @@ class Opaque:
 def cell(shape: Shape, items: Sequence[Any]) -> Branch:
     positions = range(math.prod(shape))
     edges = [Edge(str(at), item) for at, item in zip(positions, items, strict=True)]
-    return Branch(edges, form=partial(forms.cell_form, shape, items))
+    return Branch(edges, form=partial(_cell_form, shape, items))
 
 
 def struct(shape: Shape, fields: Sequence[str], items: Sequence[Any]) -> Branch:
     """A struct array, from each element's values in turn. A lone element gets no index."""
     is_lone = math.prod(shape) == 1
-    form = None if is_lone else partial(forms.struct_array_form, shape, fields, items)
+    form = None if is_lone else partial(_struct_array_form, shape, fields, items)
     if not fields:
         return Branch([], form=form)
     elements = []
@@ -101,14 +108,14 @@ def text(source: Source, units: Array, encoding: str) -> Plain:
     texts = [decode(row.tobytes(), encoding) for row in rows]
     if len(texts) == 1:
         return Plain(texts[0])
-    return Plain(texts, partial(forms.char_form, units, texts))
+    return Plain(texts, partial(_char_form, units, texts))
 
 
 def empty_text(shape: Shape) -> Plain:
     """A char array with no elements. In a tree, only the usual 0x0 is a text."""
     if shape == (0, 0) or 0 not in shape:
         return Plain("")
-    return Plain("", lambda builder: forms.char_form(np.empty(shape, np.uint16), [], builder))
+    return Plain("", lambda builder: _char_form(np.empty(shape, np.uint16), [], builder))
 
 
 def decode(data: bytes, encoding: str) -> str:
@@ -123,7 +130,7 @@ def full_array(source: Source, numbers: Numbers) -> TensorLeaf:
         return TensorLeaf(make_tensor, _COMPLEX_INTEGERS, form=partial(_two_parts, source, numbers))
     form = None
     if numbers.real.shape == (1, 1):
-        form = partial(forms.number_form, make_tensor)
+        form = partial(_number_form, make_tensor)
     if numbers.imaginary is None and _holds_every_value(numbers.class_type, numbers.real.dtype):
         return TensorLeaf(make_tensor(""), form=form)  # No error will need its name.
     return TensorLeaf(make_tensor, form=form)
@@ -247,3 +254,61 @@ def _is_exact(converted: Array, stored: Array) -> bool:
     if integers_became_floats and float(converted.max(initial=0)) > np.iinfo(stored.dtype).max:
         return False
     return np.array_equal(converted.astype(stored.dtype), stored, equal_nan=True)
+
+
+# The forms of MATLAB's values in a tree, which are the nodes that `tpk_save` writes.
+
+_PYTHON_NUMBERS = ("float64", "complex128", "int64", "bool")
+_LARGEST_ASCII = 0x7F
+_LARGEST_UTF16_UNIT = 0xFFFF
+
+
+def _number_form(make_tensor: Callable[[str], Tensor], builder: TreeBuilder) -> TreeNode:
+    """A 1x1 array is one of Python's numbers, or else a NumPy scalar."""
+    tensor = make_tensor(builder.path)
+    number = read_elements(tensor, 0, 1)[0]
+    if tensor.dtype.name in _PYTHON_NUMBERS:
+        return scalar_node(number.item())
+    return labels.numpy_scalar(number)
+
+
+def strings_form(shape: Shape, texts: Sequence[str | None], builder: TreeBuilder) -> TreeNode:
+    """A string array, from its texts down the columns. None is a missing string."""
+    return labels.string_array(shape, texts)
+
+
+def map_form(
+    keys: Sequence[str | np.generic],
+    edges: Sequence[Edge],
+    types: Mapping[str, str],
+    builder: TreeBuilder,
+) -> TreeNode:
+    """A `containers.Map`, from its keys, the edges to its values, and its two types."""
+    key_nodes = (scalar_node(key if isinstance(key, str) else key.item()) for key in keys)
+    values = (builder.node(edge.child, edge.key) for edge in edges)
+    items = zip(key_nodes, values, strict=True)
+    return labels.matlab_map(present(items), types)
+
+
+def _cell_form(shape: Shape, items: Sequence[Any], builder: TreeBuilder) -> TreeNode:
+    """A row is a list, and any other cell keeps its shape."""
+    if shape == (1, math.prod(shape)):
+        return list_node(builder.nodes(items))
+    return cell_node(shape, builder.nodes(items))
+
+
+def _struct_array_form(
+    shape: Shape, fields: Sequence[str], items: Sequence[Any], builder: TreeBuilder
+) -> TreeNode:
+    steps = struct_steps(shape, fields)
+    nodes = [builder.node(item, step) for item, step in zip(items, steps, strict=True)]
+    return struct_node(shape, fields, nodes)
+
+
+def _char_form(units: Array, texts: list[str], builder: TreeBuilder) -> TreeNode:
+    """A char array that is not a row, from its code units in any encoding, and its rows' texts."""
+    largest = units.max(initial=0)
+    if largest > _LARGEST_UTF16_UNIT:  # in UTF-16, its rows would differ in length
+        return list_node(map(scalar_node, texts))
+    is_utf8 = units.dtype.itemsize == 1 and largest > _LARGEST_ASCII
+    return labels.char_array(units.astype(np.uint8 if is_utf8 else np.uint16))

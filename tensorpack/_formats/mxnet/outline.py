@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorpack._formats._shared.outline import OutlineLayer
-from tensorpack._formats.mxnet.reading import read
+from tensorpack._formats.mxnet.source import read
 from tensorpack._formats.mxnet.symbol import settings_of, symbol_file_name
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tensorpack._base.dtypes import BY_NAME, DType
 from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._formats._shared.fitting import TargetRules, common_type, fit_tensors
-from tensorpack._formats.mxnet.ndarrays import (
+from tensorpack._formats.mxnet.source import (
     ARGUMENT,
     AUXILIARY,
     AUXILIARY_KEY,

@@ -11,7 +11,7 @@ from tensorpack._base.errors import TensorPackError, not_found, reworded
 from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._formats._shared.fitting import common_type
 from tensorpack._formats.onnx.graph import GraphValue
-from tensorpack._formats.onnx.reading import ListedNames
+from tensorpack._formats.onnx.source import ListedNames
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor, element_chunks, from_elements, read_elements
 from tensorpack._tensor.orders import arranged

@@ -8,15 +8,13 @@ import numpy as np
 from tensorpack._base.dtypes import STRING
 from tensorpack._base.errors import TensorPackError, refusal, reworded
 from tensorpack._base.notes import Note
-from tensorpack._base.signature_checks import check_transfer
-from tensorpack._base.signatures import identify
+from tensorpack._base.signatures import check_transfer, identify
 from tensorpack._formats.onnx.edits import Edits, edit_notes, find_edits
 from tensorpack._formats.onnx.output import Assignment, write_model
-from tensorpack._formats.onnx.reading import ModelListing, list_tensors
 from tensorpack._formats.onnx.schema import Message, class_name
+from tensorpack._formats.onnx.source import ModelListing, list_tensors
 from tensorpack._io.locate import open_input
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Tensor, element_chunks
 

@@ -10,14 +10,13 @@ from tensorpack._base.arithmetic import align_up
 from tensorpack._base.dtypes import STRING
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats._shared.protobuf.lazy import LazyBytes
+from tensorpack._formats._shared.protobuf.repeated import LazyBytes
 from tensorpack._formats.onnx.schema import Message
 from tensorpack._formats.onnx.skeleton import DATA_FIELDS, Skeleton
 from tensorpack._io.input import MIB
 from tensorpack._io.locate import open_input
 from tensorpack._io.output import atomic_file
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.chunks import copy_bytes
 from tensorpack._tensor.core import Tensor, to_array
 from tensorpack._tensor.orders import arranged

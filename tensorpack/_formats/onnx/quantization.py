@@ -2,19 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import BY_CODE, BY_NAME, Array, DType
 from tensorpack._formats.onnx.graph import Graph, GraphNode, GraphValue
-from tensorpack._formats.onnx.quantized_ops import (
-    BIAS_FACTOR_SLOTS,
-    BIAS_SLOTS,
-    OPAQUE,
-    Operand,
-    linear_operands,
-)
 from tensorpack._formats.onnx.tracing import (
     RESHAPING_OPS,
     Route,
@@ -26,6 +20,97 @@ from tensorpack._formats.onnx.tracing import (
 )
 from tensorpack._tensor.core import computed, to_array
 from tensorpack._tensor.layer import Role
+
+# The operators that take quantized inputs, and which of their inputs are which.
+#
+# Most are onnxruntime's own, from the domain com.microsoft.
+
+
+class _Operand(NamedTuple):
+    """The input slots of something quantized, and of its scale and zero point."""
+
+    data: int | None  # None for the node's output
+    scale: int | None  # None where later nodes apply the scale to the node's output
+    zero_point: int | None = None
+    axis: int = 0  # along which there may be several scales, unless the node says otherwise
+
+
+_UNARY = [_Operand(0, 1, 2), _Operand(None, 3, 4)]
+_BINARY = [_Operand(0, 1, 2), _Operand(3, 4, 5), _Operand(None, 6, 7)]
+
+# An operand's real value is (data - zero point) * scale, which SPEC.md's attributes can say.
+_LINEAR = {
+    "QuantizeLinear": [_Operand(None, 1, 2)],
+    "DequantizeLinear": [_Operand(0, 1, 2, axis=1)],
+    "GatherBlockQuantized": [_Operand(0, 2, 3, axis=1)],
+    "QLinearConv": _BINARY,
+    "QLinearAdd": _BINARY,
+    "QLinearMul": _BINARY,
+    "QLinearAveragePool": _UNARY,
+    "QLinearGlobalAveragePool": _UNARY,
+    "QLinearLeakyRelu": _UNARY,
+    "QLinearReduceMean": _UNARY,
+    "QLinearSigmoid": _UNARY,
+    "QLinearSoftmax": _UNARY,
+    "QLinearWhere": [_Operand(1, 2, 3), _Operand(4, 5, 6), _Operand(None, 7, 8)],
+    "QLinearMatMul": [_Operand(0, 1, 2, axis=-2), _Operand(3, 4, 5, axis=-1), _Operand(None, 6, 7)],
+    "QGemm": [_Operand(0, 1, 2), _Operand(3, 4, 5, axis=1), _Operand(None, 7, 8)],
+    "ConvInteger": [_Operand(1, None, 3)],
+    "MatMulInteger": [_Operand(0, None, 2, axis=-2), _Operand(1, None, 3, axis=-1)],
+    "DynamicQuantizeMatMul": [_Operand(1, 2, 3, axis=-1)],
+    "MatMulIntegerToFloat": [_Operand(0, 2, 4, axis=-2), _Operand(1, 3, 5, axis=-1)],
+    "QAttention": [_Operand(0, 3, 6), _Operand(1, 4, 7, axis=-1)],
+    "DynamicQuantizeLSTM": [_Operand(1, 8, 9, axis=-1), _Operand(2, 10, 11, axis=-1)],
+}
+
+# The bias of these operators is int32, in units of the product of two scales.
+_BIAS_SLOTS = {"QLinearConv": 8, "QGemm": 6}
+_BIAS_FACTOR_SLOTS = (1, 4)
+
+
+class _OpaqueInputs(NamedTuple):
+    """The input slots of an operator that packs, reorders or looks up its quantized data."""
+
+    data: Sequence[int]
+    scales: Sequence[int]
+    zero_points: Sequence[int] = ()
+
+
+_OPAQUE = {
+    "MatMulNBits": _OpaqueInputs(data=[1], scales=[2], zero_points=[3]),
+    "MatMulNBitsMlp": _OpaqueInputs(data=[3, 6], scales=[4, 7]),
+    "MatMulNBitsQkv": _OpaqueInputs(data=[3, 6, 9], scales=[4, 7, 10]),
+    "MatMulNBitsQLoRA": _OpaqueInputs(data=[1, 3, 5], scales=[2, 4, 6]),
+    "MatMulBnb4": _OpaqueInputs(data=[1], scales=[2]),
+    "MatMulFpQ4": _OpaqueInputs(data=[1], scales=[]),
+    "MatMulPacked": _OpaqueInputs(data=[1], scales=[2]),
+    "MatMulBlockQuantizedFp4Weight": _OpaqueInputs(data=[1], scales=[2, 3, 4]),
+    "MatMulBlockQuantizedFp8Weight": _OpaqueInputs(data=[1], scales=[2, 3]),
+    "GemmFloat8": _OpaqueInputs(data=[0, 1], scales=[3, 4, 5]),
+    "QMoE": _OpaqueInputs(
+        data=[2, 5, 8], scales=[3, 6, 9, *range(15, 21)], zero_points=[11, 12, 13]
+    ),
+    "QuantizeWithOrder": _OpaqueInputs(data=[], scales=[1]),
+    "DequantizeWithOrder": _OpaqueInputs(data=[0], scales=[1]),
+    "QOrderedGelu": _OpaqueInputs(data=[0], scales=[1, 2]),
+    "QOrderedMatMul": _OpaqueInputs(data=[0, 2, 6], scales=[1, 3, 4, 7]),
+    "QOrderedAttention": _OpaqueInputs(data=[5, 6, 7], scales=[1, 2, 3, 4, 8, 9, 10, 14, 15, 16]),
+    "QOrderedLongformerAttention": _OpaqueInputs(data=[2, 8], scales=[1, 3, 5, 6, 9, 11, 13]),
+    # These two quantize only their cache of keys and values.
+    "GroupQueryAttention": _OpaqueInputs(data=[], scales=[12, 13]),
+    "PagedAttention": _OpaqueInputs(data=[], scales=[14, 15]),
+}
+
+
+def _linear_operands(node: GraphNode) -> Sequence[_Operand]:
+    """The node's linearly quantized operands, which for most operators are none."""
+    if node.op == "QLinearConcat":  # the output's scale and zero point, then three for each input
+        inputs = [_Operand(slot, slot + 1, slot + 2) for slot in range(2, len(node.inputs), 3)]
+        return [_Operand(None, 0, 1), *inputs]
+    return _LINEAR.get(node.op, ())
+
+
+# Find the quantized tensors.
 
 _REARRANGING_OPS = ("Transpose", "Gather", *RESHAPING_OPS)
 _REARRANGING_OR_CAST = (*_REARRANGING_OPS, "Cast")
@@ -61,11 +146,11 @@ class Quantization:
 def find_quantization(graph: Graph) -> Quantization:
     found = Quantization()
     for node in graph.nodes:
-        for operand in linear_operands(node):
+        for operand in _linear_operands(node):
             _add_linear_operand(found, node, operand)
-        if node.op in BIAS_SLOTS:
+        if node.op in _BIAS_SLOTS:
             _add_integer_bias(found, node)
-        elif node.op in OPAQUE:
+        elif node.op in _OPAQUE:
             _add_opaque_inputs(found, node)
         elif node.op == "Cast":
             _add_spelled_out_dequantization(found, node)
@@ -103,7 +188,7 @@ def _add_role(found: Quantization, value: GraphValue | None, role: Role) -> None
         found.roles[stored] = role
 
 
-def _add_linear_operand(found: Quantization, node: GraphNode, operand: Operand) -> None:
+def _add_linear_operand(found: Quantization, node: GraphNode, operand: _Operand) -> None:
     route = route_to(node.input(operand.data), _REARRANGING_OR_CAST)
     scale = node.input(operand.scale)
     if operand.scale is None and route.value is not None:
@@ -115,7 +200,7 @@ def _add_linear_operand(found: Quantization, node: GraphNode, operand: Operand) 
 
 
 def _quantizer(
-    node: GraphNode, operand: Operand, route: Route, given_scale: GraphValue | None
+    node: GraphNode, operand: _Operand, route: Route, given_scale: GraphValue | None
 ) -> Quantizer | None:
     """How a node reads the stored value of `route`, if a Quantizer can say so."""
     value = route.value
@@ -181,7 +266,7 @@ def _stored_unchanged(value: GraphValue | None) -> GraphValue | None:
     return None if _is_retyped(route) else route.value
 
 
-def _axis_of_scales(node: GraphNode, operand: Operand, scale: GraphValue) -> int | None:
+def _axis_of_scales(node: GraphNode, operand: _Operand, scale: GraphValue) -> int | None:
     if node.op == "DequantizeLinear":
         return node.integer("axis", operand.axis)
     if node.op == "QGemm":
@@ -245,7 +330,7 @@ def rounded_bias(adder: GraphNode, scaling: GraphNode) -> GraphValue | None:
 
 
 def _add_integer_bias(found: Quantization, node: GraphNode) -> None:
-    bias = _stored_unchanged(node.input(BIAS_SLOTS[node.op]))
+    bias = _stored_unchanged(node.input(_BIAS_SLOTS[node.op]))
     if bias is None or bias in found.schemes:
         return
     scale = found.implied_scales.get(bias) or _implied_scale(node, bias)
@@ -260,7 +345,7 @@ def _add_integer_bias(found: Quantization, node: GraphNode) -> None:
 
 def _implied_scale(node: GraphNode, bias: GraphValue) -> GraphValue | None:
     """A new value that holds the input's scale * the weight's scale * the node's alpha."""
-    factors = [_stored_unchanged(node.input(slot)) for slot in BIAS_FACTOR_SLOTS]
+    factors = [_stored_unchanged(node.input(slot)) for slot in _BIAS_FACTOR_SLOTS]
     input_scale, weight_scale = (factor.tensor if factor else None for factor in factors)
     alpha = node.real("alpha", 1.0)
     if input_scale is None or weight_scale is None or alpha is None:
@@ -283,7 +368,7 @@ def _implied_scale(node: GraphNode, bias: GraphValue) -> GraphValue | None:
 
 
 def _add_opaque_inputs(found: Quantization, node: GraphNode) -> None:
-    slots = OPAQUE[node.op]
+    slots = _OPAQUE[node.op]
     for slot in slots.scales:
         _add_role(found, node.input(slot), "scale")
     for slot in slots.zero_points:

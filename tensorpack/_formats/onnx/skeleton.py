@@ -24,8 +24,14 @@ from tensorpack._formats._shared.protobuf.framing import (
     WireReader,
     sized_prefix,
 )
-from tensorpack._formats._shared.protobuf.lazy import LazyBytes, concatenated, file_range, literal
-from tensorpack._formats._shared.protobuf.repeated import ItemRun, add_runs
+from tensorpack._formats._shared.protobuf.repeated import (
+    ItemRun,
+    LazyBytes,
+    add_runs,
+    concatenated,
+    file_range,
+    literal,
+)
 from tensorpack._formats.onnx.schema import Descriptor, Message, class_name, proto_classes
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source

@@ -10,16 +10,14 @@ from typing import Any
 
 from tensorpack._base.errors import TensorPackError
 from tensorpack._formats._shared.unpickling.describe import add_pickled
-from tensorpack._formats._shared.unpickling.forms import object_form
-from tensorpack._formats._shared.unpickling.objects import object_edges
+from tensorpack._formats._shared.unpickling.objects import object_edges, object_form
 from tensorpack._formats._shared.unpickling.records import Global, Record, integers
-from tensorpack._formats._shared.zip.archive import open_only_archive
+from tensorpack._formats._shared.zip import open_only_archive
 from tensorpack._formats.pytorch import legacy, zipped
 from tensorpack._formats.pytorch.modules import ClassConstants, module_edges, module_form
 from tensorpack._formats.pytorch.storages import Storage, dtype_for
 from tensorpack._formats.pytorch.tensors import tensor_edges, tensor_form
-from tensorpack._source.build import ObjectGraph
-from tensorpack._source.graph import Branch, Edge, Plain, Vertex
+from tensorpack._source.graph import Branch, Edge, ObjectGraph, Plain, Vertex
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tpk.tree import labels

@@ -7,13 +7,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorpack._base.names import dotted
-from tensorpack._formats._shared.outline import MOST_ITEMS, OutlineLayer, Setting, long_list_text
-from tensorpack._formats._shared.outline_nested import Held, Opened, in_sequence, nested_layers
+from tensorpack._formats._shared.outline import (
+    MOST_ITEMS,
+    Held,
+    Opened,
+    OutlineLayer,
+    Setting,
+    in_sequence,
+    long_list_text,
+    nested_layers,
+)
 from tensorpack._formats._shared.unpickling.objects import object_edges, sequence_edges
 from tensorpack._formats._shared.unpickling.records import Global, Record, fields_of
 from tensorpack._formats.pytorch.describe import add_value
 from tensorpack._formats.pytorch.modules import ClassConstants, class_path_of, module_edges
-from tensorpack._formats.pytorch.reading import saved_value
+from tensorpack._formats.pytorch.source import saved_value
 from tensorpack._source.graph import Edge
 from tensorpack._source.source import Source
 

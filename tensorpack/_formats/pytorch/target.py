@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from tensorpack._base.dtypes import STRING, DType
 from tensorpack._base.notes import Note, NoteLog
 from tensorpack._formats._shared.fitting import TargetRules, common_type, fit_tensor
-from tensorpack._formats._shared.zip.write import new_archive, new_member
+from tensorpack._formats._shared.zip import new_archive, new_member
 from tensorpack._formats.pytorch import opcodes
 from tensorpack._formats.pytorch.storages import STORAGE_TYPES
 from tensorpack._tensor.chunks import write_values

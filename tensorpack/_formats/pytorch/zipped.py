@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.unpickling.machine import load
-from tensorpack._formats._shared.zip.archive import Archive
+from tensorpack._formats._shared.zip import Archive
 from tensorpack._formats.pytorch.storages import (
     Blob,
     Storage,

@@ -1,8 +1,10 @@
 """Numbers written as text, read a range at a time."""
 
+import codecs
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
@@ -11,26 +13,102 @@ import numpy as np
 from tensorpack._base.arithmetic import align_up
 from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._base.errors import TensorPackError, refusal
-from tensorpack._formats.raw.words import (
-    BYTE_ORDER_MARK,
-    MINUS,
-    NO_BREAK_SPACE,
-    encoding_of,
-    is_number,
-    respelled,
-    split_words,
-    to_float,
-    with_plain_spaces,
-)
 from tensorpack._io.input import MIB, Input
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import to_array
 from tensorpack._tensor.transforms.cast import cast
 
+# From the bytes of a text dump to words, and from a word to its number.
+
+_BYTE_ORDER_MARK = "\ufeff"
+_NO_BREAK_SPACE = "\xa0"
+_MINUS = "\N{MINUS SIGN}"
+
+# Brackets and quotes let lists and CSV through. DOS programs end a file with Ctrl-Z.
+_SEPARATORS = " \t\r\n\f\v,;|[]{}\"'\x1a" + _BYTE_ORDER_MARK + _NO_BREAK_SPACE
+_TO_SPACES = str.maketrans(_SEPARATORS, " " * len(_SEPARATORS))
+
+# How C runtimes, Fortran and word processors spell what Python's `float` does not know.
+_SPELLINGS = (
+    (re.compile(r"1\.#INF0*(e\+0+)?"), "inf"),
+    (re.compile(r"1\.#(IND|[QS]NAN)0*(e\+0+)?|nan\(\w*\)"), "nan"),
+    (re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)"), "e"),
+    (re.compile(_MINUS), "-"),
+)
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    """A codec with an error handler that keeps lengths, so that a character has a byte offset."""
+
+    codec: str
+    errors: str
+    unit: int  # Every character starts at a multiple of this many bytes.
+
+    def decode(self, data: bytes | bytearray) -> str:
+        return data.decode(self.codec, self.errors)
+
+    def byte_length(self, text: str) -> int:
+        return len(text.encode(self.codec, self.errors))
+
+
+# UTF-32 comes first, because its little-endian mark begins like that of UTF-16.
+_MARKED_ENCODINGS = {
+    codecs.BOM_UTF32_LE: _Encoding("utf-32-le", "replace", 4),
+    codecs.BOM_UTF16_LE: _Encoding("utf-16-le", "replace", 2),
+    codecs.BOM_UTF16_BE: _Encoding("utf-16-be", "replace", 2),
+}
+_UTF8 = _Encoding("utf-8", "surrogateescape", 1)
+
+
+def _encoding_of(head: bytes) -> _Encoding:
+    """The encoding that a file's byte order mark names, or else UTF-8."""
+    for mark, encoding in _MARKED_ENCODINGS.items():
+        if head.startswith(mark):
+            return encoding
+    return _UTF8
+
+
+def _with_plain_spaces(text: str) -> str:
+    """The text with a space in place of each separator."""
+    return text.translate(_TO_SPACES)
+
+
+def _split_words(text: str) -> list[str]:
+    return _with_plain_spaces(text).split()
+
+
+def _respelled(word: str) -> str:
+    """A number as Python spells it."""
+    for pattern, plain in _SPELLINGS:
+        word = pattern.sub(plain, word)
+    return word
+
+
+def _to_float(word: str) -> float:
+    """A number's value, or a ValueError."""
+    if "_" in word:  # Only Python takes this for a separator of digits.
+        raise ValueError(word)
+    try:
+        return float(word)
+    except ValueError:
+        return float(_respelled(word))
+
+
+def _is_number(word: str) -> bool:
+    try:
+        _to_float(word)
+    except ValueError:
+        return False
+    return True
+
+
+# The numbers of a whole dump.
+
 _SAMPLE_BYTES = 4096
 _LONGEST_WORD_SHOWN = 30
 _UNUSUAL_SHARE = 1 / 50  # A title may have a few accented letters.
-_UNUSUAL_CHARACTER = re.compile(f"[^\t-\r\x1a -~{BYTE_ORDER_MARK}{NO_BREAK_SPACE}{MINUS}]")
+_UNUSUAL_CHARACTER = re.compile(f"[^\t-\r\x1a -~{_BYTE_ORDER_MARK}{_NO_BREAK_SPACE}{_MINUS}]")
 _LINE = re.compile(r"[^\r\n]*(\r\n|\r|\n|\Z)")
 _NOT_OF_AN_INTEGER = re.compile(r"[^-+0-9]")
 # One comma between digits, with no other comma next to those digits.
@@ -41,7 +119,7 @@ _FIELD_WITH_COMMA = re.compile(r'(?<![\d,.])[\d.]+,\d+(?=[;\t"])')
 
 def is_text(head: bytes) -> bool:
     """Whether the start of a file is text, and not binary values."""
-    text = encoding_of(head).decode(head).removeprefix(BYTE_ORDER_MARK)
+    text = _encoding_of(head).decode(head).removeprefix(_BYTE_ORDER_MARK)
     unusual = _UNUSUAL_CHARACTER.findall(text)
     if not text or any(character < " " for character in unusual):
         return False
@@ -51,13 +129,13 @@ def is_text(head: bytes) -> bool:
 def title_size(file: Input) -> int:
     """How many bytes the lines of words at the top of a file take."""
     head = file.head(_SAMPLE_BYTES)
-    encoding = encoding_of(head)
+    encoding = _encoding_of(head)
     text = encoding.decode(head)
     title_end = 0
     for line in _LINE.finditer(text):
         if line.end() == len(text):  # A title has something after it.
             break
-        words = split_words(line[0])
+        words = _split_words(line[0])
         if _is_row_of_values(words):
             break
         if words:
@@ -67,7 +145,7 @@ def title_size(file: Input) -> int:
 
 def _is_row_of_values(words: list[str]) -> bool:
     """A row may have a flaw, such as "n/a", and must not be skipped as a title for that."""
-    numbers = [word for word in words if is_number(word)]
+    numbers = [word for word in words if _is_number(word)]
     others = len(words) - len(numbers)
     if len(numbers) == others:
         return any("." in number for number in numbers)
@@ -108,7 +186,7 @@ class Numbers:
 
     def __init__(self, file: Input, offset: int = 0) -> None:
         self._file = file
-        self._encoding = encoding_of(file.head(4))
+        self._encoding = _encoding_of(file.head(4))
         # Each list has an entry for the start of each piece, and one more for the end.
         self._offsets = [align_up(offset, self._encoding.unit)]
         self._positions = [0]
@@ -119,7 +197,7 @@ class Numbers:
         self.largest = 0.0  # The largest magnitude, rounded to a float.
 
         for text, end in self._cut_into_pieces(self._offsets[0]):
-            words = split_words(text)
+            words = _split_words(text)
             first_position = self._positions[-1]
             self._offsets.append(end)
             self._positions.append(first_position + len(words))
@@ -135,7 +213,7 @@ class Numbers:
             end = min(start + MIB, self._file.size)
             text = self._text_between(start, end)
             if end < self._file.size:
-                after_last_separator = with_plain_spaces(text).rfind(" ") + 1
+                after_last_separator = _with_plain_spaces(text).rfind(" ") + 1
                 if after_last_separator:
                     text = text[:after_last_separator]
                     end = start + self._encoding.byte_length(text)
@@ -149,7 +227,7 @@ class Numbers:
         return self._text_between(self._offsets[piece], self._offsets[piece + 1])
 
     def _split_piece(self, piece: int) -> list[str]:
-        return split_words(self._text_of_piece(piece))
+        return _split_words(self._text_of_piece(piece))
 
     def _piece_at(self, position: int) -> int:
         return bisect_right(self._positions, position) - 1
@@ -172,7 +250,7 @@ class Numbers:
         offsets = []
         offset = self._offsets[piece]
         measured = 0  # How many characters `offset` accounts for.
-        for word in re.finditer(r"\S+", with_plain_spaces(text)):
+        for word in re.finditer(r"\S+", _with_plain_spaces(text)):
             offset += self._encoding.byte_length(text[measured : word.start()])
             measured = word.start()
             offsets.append(offset)
@@ -204,9 +282,9 @@ class Numbers:
 
     def _to_floats(self, words: list[str], first_position: int) -> Array:
         try:
-            return np.fromiter(map(to_float, words), np.float64, len(words))
+            return np.fromiter(map(_to_float, words), np.float64, len(words))
         except ValueError:
-            index = next(index for index, word in enumerate(words) if not is_number(word))
+            index = next(index for index, word in enumerate(words) if not _is_number(word))
         position = first_position + index
         raise self._bad_word(position, words[index], "is not a number", self._advice_on(position))
 
@@ -256,7 +334,7 @@ def _values_of(dtype: DType) -> range:
 def _integer_in(word: str, allowed: range) -> int | None:
     """The word's exact value, if that is in the range. A float would round a large integer."""
     try:
-        exact = int(word) if word.isdigit() else Decimal(respelled(word))
+        exact = int(word) if word.isdigit() else Decimal(_respelled(word))
         # The range is checked first, because 1e999999 would take long to make an integer of.
         if allowed.start <= exact < allowed.stop and exact == int(exact):
             return int(exact)

@@ -11,9 +11,9 @@ from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.signatures import OLD_CHECKPOINT_ADVICE
 from tensorpack._formats._shared.protobuf.framing import SIZED, WireReader
-from tensorpack._formats._shared.protobuf.lazy import LazyBytes, concatenated, literal
 from tensorpack._formats._shared.protobuf.message import Message
-from tensorpack._formats.tensorflow import crc
+from tensorpack._formats._shared.protobuf.repeated import LazyBytes, concatenated, literal
+from tensorpack._formats.tensorflow.table import CheckedRange, crc32c, crc_matches
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import (
@@ -144,7 +144,7 @@ class Bundle:
     def _checked(
         self, name: str, entry: Message, shard: Input, start: int, size: int, crc_before: int = 0
     ) -> ReadInto:
-        checked = crc.CheckedRange(shard, name, start, size, entry.fixed32(_CRC), crc_before)
+        checked = CheckedRange(shard, name, start, size, entry.fixed32(_CRC), crc_before)
         self.source.resources.callback(checked.check_if_half_read)
         return checked.read_into
 
@@ -169,14 +169,14 @@ class Bundle:
                 raise self.damage(name, "has more text than bytes")
             ends[index] = text_size
             width = 4 if length < 1 << 32 else 8  # The checksum is of the lengths as integers.
-            lengths_crc = crc.crc32c(length.to_bytes(width, self._byteorder), lengths_crc)
+            lengths_crc = crc32c(length.to_bytes(width, self._byteorder), lengths_crc)
 
         text_start = position + _CRC_SIZE
         stored_crc = reader.read(position, text_start)
-        is_intact = crc.matches(lengths_crc, int.from_bytes(stored_crc, self._byteorder))
+        is_intact = crc_matches(lengths_crc, int.from_bytes(stored_crc, self._byteorder))
         if not is_intact or text_start + text_size != stop:
             raise self.damage(name, "has string lengths that fail their CRC-32C")
-        crc_before = crc.crc32c(stored_crc, lengths_crc)
+        crc_before = crc32c(stored_crc, lengths_crc)
         read_text = self._checked(name, entry, shard, text_start, text_size, crc_before)
         content = concatenated([literal(ends.tobytes()), LazyBytes(text_size, read_text)])
         return Tensor(STRING, shape, content.size, content.read_into)

@@ -6,13 +6,15 @@ it. In a checkpoint every value in those other blocks is a protobuf message.
 """
 
 import struct
+import sys
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorpack._base.errors import TensorPackError, import_extra
+from tensorpack._base.errors import TensorPackError, import_extra, refusal
 from tensorpack._formats._shared.protobuf.framing import WireReader
 from tensorpack._formats._shared.protobuf.message import Message
-from tensorpack._formats.tensorflow import crc
+from tensorpack._io.input import Input
 from tensorpack._source.source import Source
 
 _FOOTER_SIZE = 48
@@ -68,7 +70,7 @@ def _read_block(source: Source, start: int, size: int) -> WireReader:
     stored = bytes(source.file.read(start, size + _BLOCK_TRAILER.size))
     method, stored_crc = _BLOCK_TRAILER.unpack_from(stored, size)
     content_and_method = stored[: size + 1]
-    if not crc.matches(crc.crc32c(content_and_method), stored_crc):
+    if not crc_matches(crc32c(content_and_method), stored_crc):
         raise _damage(source, f"the block at byte {start:,} fails its CRC-32C")
     content = stored[:size]
     if method == _SNAPPY:
@@ -116,3 +118,77 @@ def _records(source: Source, block: WireReader) -> Iterator[_Record]:
 
 def _damage(source: Source, problem: str) -> TensorPackError:
     return source.error(f"the index is damaged ({problem})")
+
+
+# The CRC-32C of TensorFlow's files, and a range of a file that is checked as it is read.
+
+_MASK_ROTATION = 15
+_MASK_OFFSET = 0xA282EAD8
+_UINT32 = 0xFFFFFFFF
+
+
+def crc32c(data: bytes | memoryview, crc_before: int = 0) -> int:
+    import google_crc32c
+
+    return int(google_crc32c.extend(crc_before, data))
+
+
+def crc_matches(crc: int, stored: int) -> bool:
+    """Whether a file's checksum is right. TensorFlow stores a CRC rotated, plus a constant."""
+    rotated = (crc >> _MASK_ROTATION) | (crc << (32 - _MASK_ROTATION))
+    return (rotated + _MASK_OFFSET) & _UINT32 == stored
+
+
+class CheckedRange:
+    """The bytes of one tensor in a shard. `crc_before` covers any bytes that come before them.
+
+    Reads in order add to a running CRC, and the read that reaches the end raises if the CRC is
+    wrong. Any other read checks the whole range first.
+    """
+
+    def __init__(
+        self, file: Input, name: str, start: int, size: int, stored_crc: int, crc_before: int = 0
+    ) -> None:
+        file.check_range(start, size)
+        self._file = file
+        self._name = name
+        self._start = start
+        self._size = size
+        self._stored_crc = stored_crc
+        self._lock = threading.Lock()
+        self._position = 0
+        self._running_crc = crc_before
+        if size == 0:  # No read will come.
+            self._check_rest()
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        with self._lock:
+            if offset == self._position:
+                self._read_next(buffer)
+                return
+            self._check_rest()
+        self._file.read_into(self._start + offset, buffer)
+
+    def check_if_half_read(self) -> None:
+        """A caller that took only the start of a tensor must still hear that it is damaged."""
+        if 0 < self._position < self._size and sys.exception() is None:
+            self._check_rest()
+
+    def _check_rest(self) -> None:
+        scratch = memoryview(bytearray(min(self._size - self._position, self._file.step)))
+        while self._position < self._size:
+            self._read_next(scratch[: self._size - self._position])
+        self._check_crc()
+
+    def _read_next(self, buffer: memoryview) -> None:
+        self._file.read_into(self._start + self._position, buffer)
+        self._running_crc = crc32c(buffer, self._running_crc)
+        self._position += len(buffer)
+        if self._position == self._size:
+            self._check_crc()
+
+    def _check_crc(self) -> None:
+        if not crc_matches(self._running_crc, self._stored_crc):
+            cause = f"tensor {self._name!r:.200} is damaged (it fails its CRC-32C)"
+            advice = "Copy the index and its data files again, all from the same checkpoint."
+            raise refusal("bad_source", self._file.name, cause, advice)

@@ -1,4 +1,4 @@
-"""Say what each Lua value of a Torch7 file is, for the walk in `tensorpack._tree`."""
+"""Say what each Lua value of a Torch7 file is, for the walk that names them."""
 
 from functools import partial
 
@@ -6,8 +6,16 @@ from tensorpack._base.notes import Topic
 from tensorpack._formats.torch7 import modules
 from tensorpack._formats.torch7.modules import named_parts, unique_module_names
 from tensorpack._formats.torch7.objects import Function, Lua, Table, View, as_printed, in_order
-from tensorpack._source.build import ObjectGraph
-from tensorpack._source.graph import Branch, Edge, Mode, Omitted, Plain, TensorLeaf, Vertex
+from tensorpack._source.graph import (
+    Branch,
+    Edge,
+    Mode,
+    ObjectGraph,
+    Omitted,
+    Plain,
+    TensorLeaf,
+    Vertex,
+)
 from tensorpack._source.nested import read_graph
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder, present
@@ -37,7 +45,7 @@ _KEYS_AS_TEXT = Topic(
 
 
 def lua_graph(source: Source, root: Lua, objects: list[Table]) -> ObjectGraph:
-    """The tree of a file's value. `objects` has every object in the file."""
+    """The graph of a file's value. `objects` has every object in the file."""
     module_names = unique_module_names(objects)
     seen: set[Lua] = set()
     functions: list[tuple[Function, Omitted]] = []

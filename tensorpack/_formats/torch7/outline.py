@@ -5,25 +5,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tensorpack._base.names import dotted
-from tensorpack._formats._shared.outline import MOST_ITEMS, OutlineLayer, Setting, long_list_text
-from tensorpack._formats._shared.outline_nested import (
+from tensorpack._formats._shared.outline import (
     CONTAINER_INPUT,
+    MOST_ITEMS,
     Held,
     Opened,
+    OutlineLayer,
+    Setting,
     in_sequence,
+    long_list_text,
     nested_layers,
 )
 from tensorpack._formats.torch7.describe import view_tensor
 from tensorpack._formats.torch7.modules import (
+    BadWiring,
+    GraphNode,
     inner_tables,
     is_module,
     is_scratch,
     named_parts,
     unique_module_names,
+    wiring,
 )
 from tensorpack._formats.torch7.objects import Lua, Table, View, as_printed, positions
 from tensorpack._formats.torch7.parser import parse
-from tensorpack._formats.torch7.wiring import BadWiring, GraphNode, wiring
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import to_array
 

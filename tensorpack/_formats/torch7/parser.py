@@ -12,9 +12,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tensorpack._base.dtypes import BY_NAME, DType
 from tensorpack._base.errors import TensorPackError, dump_advice
-from tensorpack._formats.torch7.failures import CutShort, FourBytesShort, Malformed
 from tensorpack._formats.torch7.objects import Function, Lua, Table, View
-from tensorpack._formats.torch7.scanner import Scanner, candidates
+from tensorpack._formats.torch7.scanner import (
+    CutShort,
+    FourBytesShort,
+    Malformed,
+    Scanner,
+    candidates,
+)
 from tensorpack._source.source import Source
 
 # The tag that starts each value. Functions had three tags over the years.

@@ -1,5 +1,6 @@
 """`StoreInput`: an object in S3, a member of an archive, or a file in any other fsspec system."""
 
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -9,8 +10,7 @@ from typing import Any, TypeVar
 from tensorpack._base.errors import FileError, folder_error
 from tensorpack._io.process_local import ProcessLocal
 from tensorpack._io.remote.base import FIRST_READ, RemoteInput
-from tensorpack._io.remote.connection import Connection
-from tensorpack._io.remote.retries import retrying, was_slow
+from tensorpack._io.remote.connection import LONGEST_SILENCE, Connection, retrying, was_slow
 
 # The fields of fsspec's `info` in which one store or another shows that an object has changed.
 _VERSION_FIELDS = ("size", "ETag", "etag", "generation", "blob_id", "mtime", "created")
@@ -103,3 +103,59 @@ def _is_thread_safe(connection: Connection) -> bool:
     if connection.is_chain:
         return False
     return bool(connection.system.async_impl or "hf" in connection.protocols)
+
+
+# `_HubInput`: a file on the Hugging Face Hub, at the commit that it had on opening.
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def open_on_hub(connection: Connection) -> StoreInput:
+    pinned = retrying(connection.name, lambda: _pinned_path(connection), client_retries=True)
+    if pinned is None:
+        return StoreInput(connection)
+    return _HubInput(connection, pinned)
+
+
+def _pinned_path(connection: Connection) -> str | None:
+    """The path with a commit in place of its branch or tag. A bucket has no commits."""
+    from huggingface_hub import HfApi
+
+    system = connection.system
+    place = system.resolve_path(connection.path)
+    if not hasattr(place, "revision"):
+        return None
+    commit = place.revision
+    if not _COMMIT.fullmatch(commit):
+        api = HfApi(endpoint=system.endpoint, token=system.token)
+        repository = api.repo_info(
+            place.repo_id,
+            repo_type=place.repo_type,
+            revision=place.revision,
+            timeout=LONGEST_SILENCE,
+        )
+        commit = repository.sha
+    kind = "" if place.repo_type == "model" else f"{place.repo_type}s/"
+    return f"{kind}{place.repo_id}@{commit}/{place.path_in_repo}"
+
+
+class _HubInput(StoreInput):
+    """A commit never changes, so the Hub's API is asked only on opening."""
+
+    def __init__(self, connection: Connection, pinned_path: str) -> None:
+        super().__init__(connection, pinned_path)
+        # The model's other shards, and other processes, then read the same commit.
+        self.location = f"hf://{pinned_path}"
+
+    def _info(self, system: Any) -> Any:
+        # Older clients would also ask for the history of the file.
+        return system.info(self._path, expand_info=False)
+
+    def _read_range(self, system: Any, start: int, stop: int) -> bytes:
+        # `cat_file` would fetch five more megabytes for a cache that it then throws away.
+        with system.open(self._path, "rb", cache_type="none") as file:
+            file.seek(start)
+            return bytes(file.read(stop - start))
+
+    def changed(self) -> bool:
+        return False

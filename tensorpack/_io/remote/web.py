@@ -20,8 +20,7 @@ from tensorpack._io.file_object import ObjectInput
 from tensorpack._io.input import MIB
 from tensorpack._io.process_local import ProcessLocal
 from tensorpack._io.remote.base import FIRST_READ, RemoteInput
-from tensorpack._io.remote.connection import Connection, new_session
-from tensorpack._io.remote.retries import StatusError, retrying
+from tensorpack._io.remote.connection import Connection, StatusError, new_session, retrying
 
 _WHOLE = 200
 _PARTIAL = 206

@@ -5,7 +5,7 @@ Each transform takes lazy tensors and gives lazy tensors, so it reads nothing it
 - `names` chooses and renames tensors, and knows their ties and aliases.
 - `merge` lays new tensors over old ones.
 - `cast`, `dequantize` and `ungroup` change values. `gguf_blocks` dequantizes GGUF's types.
-- `watch` notices NaN and Inf as the values pass.
+- `quantized` tells which tensors are quantized, and which are their scales.
 
-`tensorpack._api.pipeline` applies them in order.
+`_api.pipeline` applies them in order.
 """

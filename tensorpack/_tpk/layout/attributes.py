@@ -17,7 +17,7 @@ from tensorpack._tensor.core import AttrValue
 RESERVED_PREFIX = "tpk."
 MAX_KEY = 0xFFFF
 
-# The entry of the metadata that holds a file's tree, which `_tree.table` reads and writes.
+# The entry of the metadata that holds a file's tree, which `tree.table` reads and writes.
 TREE_KEY = "tpk.tree"
 TREE_TYPE = 32
 

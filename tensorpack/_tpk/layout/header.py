@@ -7,8 +7,8 @@ import numpy as np
 from construct import Bytes, Int8ul, Int16ul, Int32ul, Int64ul, Struct
 
 from tensorpack._base.checksum import crc32
+from tensorpack._base.errors import Code, TensorPackError, refusal
 from tensorpack._base.signatures import MAGIC
-from tensorpack._tpk.layout.faults import damaged, invalid, too_new
 
 HEADER = Struct(
     "magic" / Bytes(8),
@@ -43,8 +43,8 @@ RECORD = Struct(
 RECORD_DTYPE = np.dtype([(field.name, f"<u{field.sizeof()}") for field in RECORD.subcons])
 
 HEADER_SIZE: int = HEADER.sizeof()
-DIMENSION_SIZE = 8
-CHECKSUM_SIZE = 4
+_DIMENSION_SIZE = 8
+_CHECKSUM_SIZE = 4
 STRING_END_SIZE = 8  # a string tensor starts with the end offset of each of its strings
 RAW_ENCODING = 0  # the stored bytes are the elements themselves
 COMPRESSED_ENCODING = 1  # the stored bytes are frames of byte planes: see `frames`
@@ -56,16 +56,16 @@ BLOCK_SIZE = 256 << 10
 
 # The format's limits (SPEC.md, sections 2 and 8).
 MAX_ALIGNMENT = 1 << 30
-MIN_BLOCK_SIZE = 64
-MAX_BLOCK_SIZE = 1 << 26
+_MIN_BLOCK_SIZE = 64
+_MAX_BLOCK_SIZE = 1 << 26
 MAX_NUMBER = 2**53 - 1
 MAX_RANK = 32
 MAX_NAME = 4096
 MAX_TENSORS = 10_000_000
-MAX_INDEX = 1 << 30
+_MAX_INDEX = 1 << 30
 
 _RECORD_SIZE_UNIT = 8
-_HEADER_CRC_OFFSET = HEADER_SIZE - CHECKSUM_SIZE
+_HEADER_CRC_OFFSET = HEADER_SIZE - _CHECKSUM_SIZE
 
 
 class TableSizes(NamedTuple):
@@ -100,10 +100,10 @@ class Header:
     def table_sizes(self) -> TableSizes:
         return TableSizes(
             records=self.tensor_count * self.record_size,
-            dimensions=self.dim_count * DIMENSION_SIZE,
+            dimensions=self.dim_count * _DIMENSION_SIZE,
             names=self.names_size,
             attributes=self.attrs_size,
-            checksums=self.checksum_count * CHECKSUM_SIZE,
+            checksums=self.checksum_count * _CHECKSUM_SIZE,
         )
 
     @property
@@ -164,7 +164,7 @@ def _check_fields(file: str, header: Header) -> None:
         "version": header.version > 0,
         "record_size": holds_a_record and header.record_size % _RECORD_SIZE_UNIT == 0,
         "alignment": is_power_of_two(header.alignment, 1, MAX_ALIGNMENT),
-        "block_size": is_power_of_two(header.block_size, MIN_BLOCK_SIZE, MAX_BLOCK_SIZE),
+        "block_size": is_power_of_two(header.block_size, _MIN_BLOCK_SIZE, _MAX_BLOCK_SIZE),
         "metadata_size": header.metadata_size <= header.attrs_size,
     }
     for field, is_valid in validity.items():
@@ -183,7 +183,7 @@ def describe_broken_limit(header: Header) -> str | None:
     limits = (
         ("the file's size", header.file_size, MAX_NUMBER),
         ("the number of tensors", header.tensor_count, MAX_TENSORS),
-        ("the index's size", header.index_size, MAX_INDEX),
+        ("the index's size", header.index_size, _MAX_INDEX),
     )
     for quantity, number, limit in limits:
         if number > limit:
@@ -201,3 +201,27 @@ def check_size(file: str, header: Header, size: int) -> None:
     if size < header.file_size:
         raise damaged("truncated", file, f"the file is cut short by {amount} ({sizes})")
     raise damaged("trailing_data", file, f"the file is {amount} too long ({sizes})")
+
+
+# The errors for a .tpk that cannot be read. Each of the three causes has its own next step.
+
+
+def damaged(code: Code, file: str, cause: str) -> TensorPackError:
+    """The error for bytes that changed after they were written."""
+    return refusal(code, file, cause, f"Copy the file again{or_run_doctor(file)}.")
+
+
+def or_run_doctor(file: str) -> str:
+    """The clause of an error's advice that the doctor itself leaves out."""
+    return f", or run 'tensorpack doctor {file}'"
+
+
+def invalid(code: Code, file: str, cause: str) -> TensorPackError:
+    """The error for a file that passes its checksums, and yet breaks a rule of the format."""
+    advice = "The program that wrote the file is at fault, so the file must be written again."
+    return refusal(code, file, cause, advice)
+
+
+def too_new(code: Code, file: str, cause: str) -> TensorPackError:
+    """The error for something that a later version of the format added."""
+    return refusal(code, file, cause, "Upgrade tensorpack to read it.")

@@ -35,7 +35,7 @@ _SURROGATES = range(0xD800, 0xE000)  # code points that UTF-8 cannot hold
 
 
 @dataclass(frozen=True, slots=True)
-class StoredForm:
+class EncodedRange:
     """A tensor's bytes where they are already as a .tpk stores them, and need only be copied."""
 
     offset: int  # in the file that has them now
@@ -45,8 +45,8 @@ class StoredForm:
     is_carried: bool = False  # from another .tpk, whose record is then kept as it is
 
 
-StoredForms: TypeAlias = Mapping[str, StoredForm]
-NO_FORMS: StoredForms = MappingProxyType({})
+EncodedRanges: TypeAlias = Mapping[str, EncodedRange]
+_NO_RANGES: EncodedRanges = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,11 @@ def plan_file(
     metadata: Mapping[str, Any],
     align: int = ALIGNMENT,
     block_size: int = BLOCK_SIZE,
-    forms: StoredForms = NO_FORMS,
+    ranges: EncodedRanges = _NO_RANGES,
 ) -> Plan:
     """Place tensors, each in the byte order and memory order that it has. This reads no values.
 
-    A tensor that has one of `forms` is placed in that form. Whatever the format cannot hold is
+    A tensor that has one of `ranges` is placed with those bytes. Whatever the format cannot hold is
     refused here, before anything is written.
     """
     _check_alignment(file, align)
@@ -95,11 +95,11 @@ def plan_file(
     dims = np.fromiter(chain.from_iterable(shapes), "<u8")
     lengths = [tensor.nbytes for tensor in tensor_list]
     all_attrs: list[Mapping[str, Any]] = [tensor.attrs for tensor in tensor_list]
-    forms_by_position = {at: forms[name] for at, name in enumerate(tensors) if name in forms}
-    for position, form in forms_by_position.items():
-        lengths[position] = form.length
-        if form.attrs:
-            all_attrs[position] = {**all_attrs[position], **form.attrs}
+    ranges_by_position = {at: ranges[name] for at, name in enumerate(tensors) if name in ranges}
+    for position, encoded in ranges_by_position.items():
+        lengths[position] = encoded.length
+        if encoded.attrs:
+            all_attrs[position] = {**all_attrs[position], **encoded.attrs}
     places = _place(file, tensor_list, lengths, align, block_size)
 
     attribute_runs = [
@@ -131,7 +131,7 @@ def plan_file(
     if broken_limit:
         raise _too_large(file, broken_limit)
 
-    records = _records(tensor_list, places, first_offset, attribute_runs, forms_by_position)
+    records = _records(tensor_list, places, first_offset, attribute_runs, ranges_by_position)
     tables = b"".join((records.tobytes(), dims.tobytes(), name_table, attribute_table))
     all_offsets = zip(tensors, records["offset"].tolist(), strict=True)
     return Plan(header, tables, dict(compress(all_offsets, places.has_own_bytes.tolist())))
@@ -183,7 +183,7 @@ def _records(
     places: _Places,
     first_offset: int,
     attribute_runs: list[bytes],
-    forms: Mapping[int, StoredForm],
+    ranges: Mapping[int, EncodedRange],
 ) -> Array:
     is_empty = places.lengths == 0
     records = np.zeros(len(tensors), RECORD_DTYPE)
@@ -201,9 +201,9 @@ def _records(
     records["memory_order"] = [
         tensor.order == "F" and order_matters(tensor.shape) for tensor in tensors
     ]
-    records["encoding"][list(forms)] = [form.encoding for form in forms.values()]
+    records["encoding"][list(ranges)] = [encoded.encoding for encoded in ranges.values()]
     # A carried tensor may have a later version's type or encoding, in which any order may matter.
-    carried = [position for position, form in forms.items() if form.is_carried]
+    carried = [position for position, encoded in ranges.items() if encoded.is_carried]
     records["byte_order"][carried] = [tensors[at].byteorder == "big" for at in carried]
     records["memory_order"][carried] = [tensors[at].order == "F" for at in carried]
     return records

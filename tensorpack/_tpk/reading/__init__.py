@@ -5,10 +5,8 @@ checksums cover them. Its *decoded* bytes are its elements as SPEC.md's section 
 which is what a `Tensor` gives. From the file upward:
 
 - `stored` fetches stored bytes and checks their blocks. Nothing else does either.
-- `decode` turns stored bytes into decoded bytes, and checks the values. Only it knows encodings,
-  and it leaves the frames of a compressed tensor to `inflate`.
+- `decode` turns stored bytes into decoded bytes, and checks the values. Only it knows encodings.
 - `tpk_file.TpkFile` is the open file that the rest of the package uses.
-- `reader` has the public `read` and `Reader`.
 
 Behind `TpkFile` are four faster ways to do one job each. They check blocks through `stored`, and
 leave any tensor that they have no shortcut for to `decode`.

@@ -1,27 +1,34 @@
 """From a tensor's stored bytes to its decoded bytes and its array (SPEC.md, rules 32 to 39).
 
 In the raw encoding the two forms are the same bytes. The compressed encoding has its decoded length
-in its frame table, and `inflate` undoes it.
+in its frame table.
 """
 
 import math
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
+from zlib_ng import zlib_ng
 
+from tensorpack._base.arithmetic import align_down, align_up, ceil_div
 from tensorpack._base.dtypes import BOOL, BY_CODE, STRING, Array, DType
 from tensorpack._base.errors import TensorPackError
 from tensorpack._io.threads import Job, run_jobs
 from tensorpack._tensor import codec
 from tensorpack._tensor.allocation import allocate, allocate_bytes
 from tensorpack._tensor.core import Tensor
-from tensorpack._tpk.layout.faults import too_new
-from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, RAW_ENCODING, STRING_END_SIZE
+from tensorpack._tpk.layout.frames import FrameTable
+from tensorpack._tpk.layout.header import (
+    COMPRESSED_ENCODING,
+    RAW_ENCODING,
+    STRING_END_SIZE,
+    too_new,
+)
 from tensorpack._tpk.layout.index import Entry, Index
-from tensorpack._tpk.reading import inflate
 from tensorpack._tpk.reading.stored import JOB_SIZE, StoredBytes
 
-KNOWN_ENCODINGS = (RAW_ENCODING, COMPRESSED_ENCODING)
+_KNOWN_ENCODINGS = (RAW_ENCODING, COMPRESSED_ENCODING)
 # The types in which some bytes are not a valid value.
 TYPES_WITH_VALUE_RULES = (BOOL.code, STRING.code)
 
@@ -33,13 +40,13 @@ def is_raw(entry: Entry) -> bool:
 
 def is_decodable(entry: Entry) -> bool:
     """Whether this version knows both the tensor's encoding and its type."""
-    return entry.encoding in KNOWN_ENCODINGS and entry.dtype_code in BY_CODE
+    return entry.encoding in _KNOWN_ENCODINGS and entry.dtype_code in BY_CODE
 
 
 def _undecodable_error(index: Index, entry: Entry) -> TensorPackError:
     """The error for asking for a tensor that is not decodable (rules 32 and 33)."""
     name = index.names.name_at(entry.position)
-    if entry.encoding not in KNOWN_ENCODINGS:
+    if entry.encoding not in _KNOWN_ENCODINGS:
         cause = f"tensor {name!r} has the unknown encoding {entry.encoding}"
         return too_new("unsupported_encoding", index.file, cause)
     cause = f"tensor {name!r} has the unknown type {entry.dtype_code}"
@@ -73,13 +80,13 @@ def smallest_read(index: Index, entry: Entry) -> int:
     return index.frame_table(entry).frame_size
 
 
-def read_decoded(stored: StoredBytes, entry: Entry, start: int, buffer: memoryview) -> None:
+def _read_decoded(stored: StoredBytes, entry: Entry, start: int, buffer: memoryview) -> None:
     """Fill `buffer` from a range of a decodable tensor's decoded bytes, with all checks made."""
     if is_raw(entry):
         stored.read_into(entry, start, buffer)
     else:
         job_size = stored.job_size_to_share(len(buffer))
-        run_jobs(inflate.read_jobs(stored, entry, start, buffer, job_size), stored.file.workers)
+        run_jobs(_inflate_jobs(stored, entry, start, buffer, job_size), stored.file.workers)
     if entry.dtype_code in TYPES_WITH_VALUE_RULES:
         check_values(stored, entry, start, buffer)
 
@@ -88,7 +95,7 @@ def read_jobs(stored: StoredBytes, entry: Entry, buffer: memoryview) -> list[Job
     """Jobs that fill `buffer` with all of a decodable tensor's decoded bytes, for `as_array`."""
     if is_raw(entry):
         return stored.read_jobs(entry, 0, buffer)
-    return inflate.read_jobs(stored, entry, 0, buffer, stored.read_size)
+    return _inflate_jobs(stored, entry, 0, buffer, stored.read_size)
 
 
 def from_stored(index: Index, entry: Entry, checked: Array) -> Array:
@@ -96,17 +103,17 @@ def from_stored(index: Index, entry: Entry, checked: Array) -> Array:
     if is_raw(entry):
         return checked.copy()
     decoded = allocate_bytes(decoded_length(index, entry))
-    inflate.decode_frames(index, entry, checked.data, 0, decoded.data)
+    _decode_frames(index, entry, checked.data, 0, decoded.data)
     return decoded
 
 
 def lazy_tensor(stored: StoredBytes, entry: Entry) -> Tensor:
-    """A tensor that reads through `read_decoded`. It has its tie, and no attributes."""
+    """A tensor that reads through `_read_decoded`. It has its tie, and no attributes."""
     return Tensor(
         decoded_type(stored.index, entry),
         entry.shape,
         decoded_length(stored.index, entry),
-        partial(read_decoded, stored, entry),
+        partial(_read_decoded, stored, entry),
         entry.byteorder,
         entry.order,
         tie=tie_key(stored, entry),
@@ -146,7 +153,7 @@ def _check_string_ends(stored: StoredBytes, entry: Entry, first_bytes: memoryvie
     ends_size = STRING_END_SIZE * math.prod(entry.shape)
     if len(first_bytes) < ends_size:
         # This reads all the ends, and so comes back here with enough bytes to check them.
-        read_decoded(stored, entry, 0, allocate(ends_size, np.uint8).data)
+        _read_decoded(stored, entry, 0, allocate(ends_size, np.uint8).data)
         return
     ends = np.frombuffer(first_bytes[:ends_size], "<u8")
     text_size = decoded_length(stored.index, entry) - ends_size
@@ -161,7 +168,7 @@ def check_tensor(stored: StoredBytes, entry: Entry) -> None:
     part_size = max(JOB_SIZE, smallest_read(stored.index, entry))
     buffer = allocate(min(length, part_size), np.uint8).data
     for start in range(0, length, part_size):
-        read_decoded(stored, entry, start, buffer[: length - start])
+        _read_decoded(stored, entry, start, buffer[: length - start])
 
 
 def check_tensor_values(stored: StoredBytes, entry: Entry) -> None:
@@ -170,3 +177,105 @@ def check_tensor_values(stored: StoredBytes, entry: Entry) -> None:
         _check_string_ends(stored, entry, memoryview(b""))
     elif entry.dtype_code == BOOL.code:
         check_tensor(stored, entry)
+
+
+# Undo encoding 1: inflate the planes of a tensor's frames, and interleave them again.
+
+
+def _inflate_jobs(
+    stored: StoredBytes, entry: Entry, start: int, buffer: memoryview, job_size: int
+) -> list[Job]:
+    """Jobs that together fill `buffer` from a range of a compressed tensor's decoded bytes.
+
+    Each job makes one read, and holds the stored bytes of about `job_size` decoded bytes.
+    """
+    if not len(buffer):
+        return []
+    table = stored.index.frame_table(entry)
+    job_size = align_up(job_size, table.frame_size)
+    # The jobs meet at the edges of frames, so that no frame is inflated twice.
+    first_cut = job_size - start % table.frame_size
+    cuts = [0, *range(first_cut, len(buffer), job_size), len(buffer)]
+    return [
+        partial(_read_range, stored, entry, table, start + cut, buffer[cut:next_cut])
+        for cut, next_cut in pairwise(cuts)
+    ]
+
+
+def _read_range(
+    stored: StoredBytes, entry: Entry, table: FrameTable, start: int, buffer: memoryview
+) -> None:
+    stored_start = table.stored_bounds.item(start // table.frame_size)
+    stored_stop = table.stored_bounds.item(ceil_div(start + len(buffer), table.frame_size))
+    data = stored.read(entry, stored_start, stored_stop)
+    _decode_frames(stored.index, entry, data, start, buffer)
+
+
+def _decode_frames(
+    index: Index, entry: Entry, data: memoryview, start: int, buffer: memoryview
+) -> None:
+    """Fill `buffer` with the decoded bytes from `start` on (rule 39).
+
+    `data` is stored bytes that have passed their checksums. It begins with the frame of `start`.
+    """
+    table = index.frame_table(entry)
+    stop = start + len(buffer)
+    for frame_start in range(align_down(start, table.frame_size), stop, table.frame_size):
+        frame_stop = min(frame_start + table.frame_size, table.decoded_length)
+        number = frame_start // table.frame_size
+        sizes = [size for size in table.plane_sizes[number].tolist() if size]
+        try:
+            planes = _planes(data, sizes, (frame_stop - frame_start) // len(sizes))
+        except ValueError as error:
+            place = f"frame {number + 1} of {len(table.plane_sizes)}"
+            problem = f"has an invalid zlib stream in {place} ({error})"
+            raise index.invalid_tensor("bad_stream", entry.position, problem) from None
+        data = data[sum(sizes) :]
+
+        wanted = buffer[max(frame_start - start, 0) : frame_stop - start]
+        if len(wanted) == frame_stop - frame_start:
+            _interleave(planes, wanted)
+        else:
+            frame = allocate(frame_stop - frame_start, np.uint8).data
+            _interleave(planes, frame)
+            wanted[:] = frame[max(start - frame_start, 0) : stop - frame_start]
+
+
+def _planes(data: memoryview, sizes: list[int], plane_length: int) -> list[memoryview]:
+    """The planes of the frame with which `data` begins."""
+    planes = []
+    for size in sizes:
+        plane = data[:size]
+        if size < plane_length:
+            plane = _inflate(plane, plane_length)
+        planes.append(plane)
+        data = data[size:]
+    return planes
+
+
+def _inflate(stream: memoryview, length: int) -> memoryview:
+    """The `length` bytes that a stream gives, or a ValueError. No stream gets any more memory."""
+    inflater = zlib_ng.decompressobj()
+    try:
+        plane = inflater.decompress(stream, length + 1)  # the spare byte shows a stream too long
+    except zlib_ng.error as error:  # type: ignore[misc]  # the stub does not call it a class
+        raise ValueError(str(error).rpartition(": ")[2]) from None
+    if len(plane) > length:
+        raise ValueError(f"it gives more than {length:,} bytes")
+    if not inflater.eof:
+        raise ValueError("it is cut short")
+    if len(plane) < length:
+        raise ValueError(f"it gives {len(plane):,} of {length:,} bytes")
+    if inflater.unused_data:
+        raise ValueError("other bytes follow its end")
+    return memoryview(plane)
+
+
+def _interleave(planes: list[memoryview], frame: memoryview) -> None:
+    """Fill `frame` with the first byte of each plane, then the second byte of each, and so on."""
+    width = len(planes)
+    # Widening the first plane puts each of its bytes in place, far faster than a strided copy.
+    np.frombuffer(frame, f"<u{width}")[:] = np.frombuffer(planes[0], np.uint8)
+    frame_bytes = np.frombuffer(frame, np.uint8)
+    for number in range(1, width):
+        frame_bytes[number::width] = np.frombuffer(planes[number], np.uint8)

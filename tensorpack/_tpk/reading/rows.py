@@ -14,7 +14,7 @@ from tensorpack._base.dtypes import STRING, Array, DType
 from tensorpack._io.input import MIB
 from tensorpack._tensor import codec
 from tensorpack._tensor.core import Tensor, read_bytes, to_array
-from tensorpack._tensor.indexing import take
+from tensorpack._tensor.views import take
 from tensorpack._tpk.layout.index import Entry
 from tensorpack._tpk.reading.mapped import MappedFile
 

@@ -13,7 +13,7 @@ from tensorpack._base.errors import TensorPackError
 from tensorpack._io.input import MIB, Input
 from tensorpack._io.threads import Job, run_jobs
 from tensorpack._tensor.allocation import allocate
-from tensorpack._tpk.layout.faults import damaged
+from tensorpack._tpk.layout.header import damaged
 from tensorpack._tpk.layout.index import Entry, Index
 
 JOB_SIZE = 8 * MIB  # how much work a thread takes at a time

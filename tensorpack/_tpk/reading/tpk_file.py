@@ -20,7 +20,7 @@ from tensorpack._tensor.core import (
     Tensor,
     to_array,
 )
-from tensorpack._tensor.indexing import take
+from tensorpack._tensor.views import take
 from tensorpack._tpk.layout.attributes import TREE_KEY, StoredAttribute
 from tensorpack._tpk.layout.header import RAW_ENCODING, Header
 from tensorpack._tpk.layout.index import Entry
@@ -243,7 +243,7 @@ class TpkFile:
         verify_whole_file(self._stored)
         if self.index.tree_entry() is not None:
             # A program that only reads tensors should not pay for this import.
-            from tensorpack._tpk.tree.decode import stored_tree
+            from tensorpack._tpk.tree.table import stored_tree
 
             stored_tree(self.index)  # this refuses an invalid tree
 

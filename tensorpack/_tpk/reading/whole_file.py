@@ -12,8 +12,7 @@ import numpy as np
 
 from tensorpack._base.dtypes import BY_CODE, Array
 from tensorpack._io.threads import run_jobs
-from tensorpack._tpk.layout.faults import damaged
-from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
+from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, damaged
 from tensorpack._tpk.layout.index import Index
 from tensorpack._tpk.reading import decode
 from tensorpack._tpk.reading.stored import JOB_SIZE, StoredBytes

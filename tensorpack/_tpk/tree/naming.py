@@ -8,8 +8,8 @@ from tensorpack._base.names import UniqueNames
 from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
 from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
-from tensorpack._tpk.tree.layout import ROW_SIZE, check_limits
 from tensorpack._tpk.tree.nodes import Kind, TreeNode, all_nodes
+from tensorpack._tpk.tree.table import ROW_SIZE, check_limits
 
 ROOT_NAME = "value"  # of a tensor that has no path, because it is the whole tree
 

@@ -1,15 +1,15 @@
 """Assemble a .tpk: write tensors at their places, add the index, and commit the file."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, pairwise
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from tensorpack._base.checksum import block_checksums, crc32
+from tensorpack._base.checksum import block_checksums, crc32, crc32_combine
 from tensorpack._base.dtypes import BOOL, BY_NAME
 from tensorpack._base.errors import file_error, refusal, system_calls
 from tensorpack._io.input import MIB
@@ -22,14 +22,13 @@ from tensorpack._tensor.core import ByteOrder, Order, Tensor, stored
 from tensorpack._tensor.transforms.names import ties
 from tensorpack._tpk.layout.header import ALIGNMENT, BLOCK_SIZE
 from tensorpack._tpk.layout.plan import (
+    EncodedRange,
+    EncodedRanges,
     Plan,
-    StoredForm,
-    StoredForms,
     build_header_and_index,
     plan_file,
 )
 from tensorpack._tpk.writing.compress import Compressor
-from tensorpack._tpk.writing.pieces import Fragment, checksums_from, fragments_of
 
 Progress = Callable[[int, int], object]  # takes the bytes written so far, and the bytes to write
 
@@ -63,8 +62,8 @@ def write_tensors(
         total = sum(tensors[name].nbytes for name in plan.offsets)
         on_written = _running_total(progress, total)
     if compress:
-        forms = compress_all(output, plan, tensors, on_written)
-        return copy_into_place(output, tensors, forms, metadata, align, block_size)
+        ranges = compress_all(output, plan, tensors, on_written)
+        return copy_into_place(output, tensors, ranges, metadata, align, block_size)
     return _write_planned(output, plan, tensors, on_written)
 
 
@@ -85,46 +84,48 @@ def compress_all(
     raw_plan: Plan,
     tensors: Mapping[str, Tensor],
     on_read: Callable[[int], object] | None,
-) -> dict[str, StoredForm]:
-    """Write the tensors that shrink to `temporary`, and give the form that each has there."""
+) -> dict[str, EncodedRange]:
+    """Write the tensors that shrink to `temporary`, and say where each lies."""
     compressor = Compressor(Assembler(temporary).write_bytes, raw_plan.header.alignment, on_read)
-    forms = {}
+    ranges = {}
     end = 0
     for name in raw_plan.offsets:
-        form = compressor.compress(tensors[name], end)
-        if form is not None:
-            forms[name] = form
-            end += form.length
-    return forms | {name: forms[first] for name, first in ties(tensors).items() if first in forms}
+        encoded = compressor.compress(tensors[name], end)
+        if encoded is not None:
+            ranges[name] = encoded
+            end += encoded.length
+    return ranges | {
+        name: ranges[first] for name, first in ties(tensors).items() if first in ranges
+    }
 
 
 def copy_into_place(
     temporary: Output,
     tensors: Mapping[str, Tensor],
-    forms: StoredForms,
+    ranges: EncodedRanges,
     metadata: Mapping[str, Any],
     align: int,
     block_size: int = BLOCK_SIZE,
 ) -> int:
     """As `write_tensors`, to the target of an output that has served as a temporary file.
 
-    The bytes of `forms` are read back from `temporary`, which is then closed.
+    The bytes of `ranges` are read back from `temporary`, which is then closed.
     """
-    with temporary, read_back(temporary, forms) as stored_bytes, temporary.start_again() as final:
-        plan = plan_file(final.name, tensors, metadata, align, block_size, forms)
+    with temporary, read_back(temporary, ranges) as stored_bytes, temporary.start_again() as final:
+        plan = plan_file(final.name, tensors, metadata, align, block_size, ranges)
         return _write_planned(final, plan, {**tensors, **stored_bytes})
 
 
 @contextmanager
-def read_back(temporary: Output, forms: StoredForms) -> Iterator[dict[str, Tensor]]:
-    """The bytes that each form has in `temporary`, as a lazy uint8 vector."""
+def read_back(temporary: Output, ranges: EncodedRanges) -> Iterator[dict[str, Tensor]]:
+    """The bytes that each range has in `temporary`, as a lazy uint8 vector."""
     with system_calls(temporary.name, "write"):
         temporary.file.flush()
     with open_input(temporary.file) as written:
         written.name = temporary.name
         yield {
-            name: stored(written.read_into, form.offset, BY_NAME["uint8"], (form.length,))
-            for name, form in forms.items()
+            name: stored(written.read_into, encoded.offset, BY_NAME["uint8"], (encoded.length,))
+            for name, encoded in ranges.items()
         }
 
 
@@ -217,11 +218,11 @@ class Assembler:
             # Whichever of the two steps comes first fetches the piece into the cache. With two
             # threads that should be the checksums, which do not hold up the other's write.
             if workers > 1:
-                fragments_by_start[start] = fragments_of(piece, start, self._block_size)
+                fragments_by_start[start] = _fragments_of(piece, start, self._block_size)
                 self._output.write_at(offset + start, piece)
             else:
                 self._output.write_at(offset + start, piece)
-                fragments_by_start[start] = fragments_of(piece, start, self._block_size)
+                fragments_by_start[start] = _fragments_of(piece, start, self._block_size)
 
         # Pieces meet at round offsets of the file, so that the kernel can cache it in large pages.
         first_cut = _PIECE_SIZE - offset % _PIECE_SIZE
@@ -252,3 +253,60 @@ class Assembler:
         self._position = end
         if end > self._untouched_from:
             self._untouched_from = end
+
+
+# Write a tensor in pieces from several processes or threads, and then join their checksums.
+#
+# A piece may begin and end anywhere in a block. So each writer gives back the CRC of each fragment
+# of a block that it wrote, and those combine into the blocks' checksums with no second read.
+
+
+class Fragment(NamedTuple):
+    """A run of bytes that lies within one block."""
+
+    checksum: int
+    length: int
+
+
+def write_piece(path: str, tensor_offset: int, start: int, piece: Tensor) -> list[Fragment]:
+    """Write `piece` from byte `start` of the tensor that lies at `tensor_offset` of a file.
+
+    Writing the same piece twice does no harm. The piece is on the disk when this returns, because
+    the machine that wrote it may go down as soon as it has reported.
+    """
+    fragments = []
+    with open(path, "r+b") as file:
+        file.seek(tensor_offset + start)
+        for chunk in canonical_chunks(piece, np.empty(CHUNK_BYTES, np.uint8)):
+            file.write(chunk.data)
+            fragments += _fragments_of(chunk.data, start)
+            start += len(chunk)
+        file.flush()
+        os.fsync(file.fileno())
+    return fragments
+
+
+def _fragments_of(data: memoryview, start: int, block_size: int = BLOCK_SIZE) -> list[Fragment]:
+    """Cut bytes that begin at byte `start` of a tensor at the edges of the tensor's blocks."""
+    fragments = []
+    done = 0
+    while done < len(data):
+        room_in_block = block_size - (start + done) % block_size
+        part = data[done : done + room_in_block]
+        fragments.append(Fragment(crc32(part), len(part)))
+        done += len(part)
+    return fragments
+
+
+def checksums_from(fragments: Iterable[Fragment], block_size: int = BLOCK_SIZE) -> list[int]:
+    """The checksums of a tensor's blocks, from all its fragments in order."""
+    checksums: list[int] = []
+    start = 0
+    for checksum, length in fragments:
+        starts_a_block = start % block_size == 0
+        if starts_a_block:
+            checksums.append(checksum)
+        else:
+            checksums[-1] = crc32_combine(checksums[-1], checksum, length)
+        start += length
+    return checksums

@@ -16,7 +16,7 @@ from tensorpack._io.rewrite import copy_range
 from tensorpack._tensor.core import Tensor, unread
 from tensorpack._tensor.transforms.names import REFERENCES
 from tensorpack._tpk.layout.index import Index
-from tensorpack._tpk.layout.plan import Plan, StoredForm, StoredForms
+from tensorpack._tpk.layout.plan import EncodedRange, EncodedRanges, Plan
 
 
 @dataclass(slots=True)
@@ -46,10 +46,10 @@ def carried_tensors(index: Index) -> dict[str, Tensor]:
     return tensors
 
 
-def carried_forms(index: Index, names: Container[str]) -> dict[str, StoredForm]:
+def carried_ranges(index: Index, names: Container[str]) -> dict[str, EncodedRange]:
     """Where the named tensors lie in the old file, and in which encoding."""
     return {
-        name: StoredForm(entry.offset, entry.stored_length, entry.encoding, is_carried=True)
+        name: EncodedRange(entry.offset, entry.stored_length, entry.encoding, is_carried=True)
         for name, entry in zip(index.names.positions(), index.entries(), strict=True)
         if name in names
     }
@@ -63,7 +63,7 @@ def _attributes(index: Index, position: int) -> dict[str, Any]:
 
 
 def copy_carried(
-    old: LocalInput, index: Index, output: Output, plan: Plan, carried: StoredForms
+    old: LocalInput, index: Index, output: Output, plan: Plan, carried: EncodedRanges
 ) -> dict[str, list[int]]:
     """Copy the carried tensors to their planned places, and give each one's block checksums."""
     header = index.header
@@ -72,16 +72,16 @@ def copy_carried(
     checksums = {}
     runs: list[_Run] = []
     for name, offset in plan.offsets.items():
-        form = carried.get(name)
-        if form is None:
+        encoded = carried.get(name)
+        if encoded is None:
             continue
         first_checksum = first_checksums[positions[name]]
-        stop_checksum = first_checksum + ceil_div(form.length, header.block_size)
+        stop_checksum = first_checksum + ceil_div(encoded.length, header.block_size)
         checksums[name] = index.checksums[first_checksum:stop_checksum].tolist()
-        if runs and _continues(runs[-1], form.offset, offset, header.alignment):
-            runs[-1].size = offset + form.length - runs[-1].offset
+        if runs and _continues(runs[-1], encoded.offset, offset, header.alignment):
+            runs[-1].size = offset + encoded.length - runs[-1].offset
         else:
-            runs.append(_Run(form.offset, offset, form.length))
+            runs.append(_Run(encoded.offset, offset, encoded.length))
 
     for run in runs:
         copy_range(old, run.old_offset, run.size, output, run.offset)

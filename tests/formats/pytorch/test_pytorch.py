@@ -15,7 +15,7 @@ import pytest
 
 import tensorpack
 from tensorpack._formats.opening import open_source
-from tensorpack._tensor.indexing import take
+from tensorpack._tensor.views import take
 from tests.support import SOURCES, all_facts, python, refused
 
 FILES = SOURCES / "pytorch"

@@ -6,11 +6,10 @@ import os
 import pytest
 
 from tensorpack import TensorPackError
-from tensorpack._formats._shared.child import parent
-from tensorpack._formats._shared.child.parent import read_in_child
+from tensorpack._formats._shared import child
+from tensorpack._formats._shared.child import read_in_child
 from tensorpack._io.locate import open_input
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import to_array
 from tests.formats.shared import child_readers
 from tests.support import refused
@@ -56,12 +55,12 @@ def test_each_way_for_the_child_to_fail_is_an_error(read, code, words):
 
 
 def test_a_child_that_hangs_is_stopped(monkeypatch):
-    monkeypatch.setattr(parent, "_FREE_SECONDS", 0.2)
+    monkeypatch.setattr(child, "_FREE_SECONDS", 0.2)
     with new_source() as source, refused("limit", "somelib did not finish"):
         read_in_child(source, child_readers.hang, "somelib")
 
 
 def test_a_broken_installation_is_not_called_damage(monkeypatch):
-    monkeypatch.setattr(parent, "_PROGRAM", "import absent")
+    monkeypatch.setattr(child, "_PROGRAM", "import absent")
     with new_source() as source, refused("io", "No module named 'absent'"):
         read_in_child(source, child_readers.read_bytes, "somelib")

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from tensorpack._formats._shared import sparse
 from tensorpack._io.file_object import ObjectInput
-from tensorpack._source.options import SourceOptions
-from tensorpack._source.source import Source
+from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import read_elements, to_array
 from tests.support import facts, refused

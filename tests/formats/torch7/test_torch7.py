@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tensorpack
-from tensorpack._formats.torch7 import ascii as ascii_encoding
+from tensorpack._formats.torch7 import scanner as ascii_encoding
 from tests.formats.torch7.torch7_writer import (
     ENCODINGS,
     TYPES,

@@ -2,8 +2,7 @@
 
 A damaged file can crash or hang the HDF5 library, so h5py runs only in a child process.
 
-- `listing` runs there. It lists every object, and `decoding` reads the datasets that need the
-  library.
-- `objects` turns that list into plain `Group`s and `Dataset`s, in this process.
-- `nodes` says what each of them becomes in a source's tree, where no format knows better.
+- `listing` runs there. It lists every object, and reads the datasets that need the library.
+- `objects` turns that list into plain `Group`s and `Dataset`s, in this process, and adds them to a
+  source where no format knows better.
 """

@@ -5,6 +5,5 @@ weights in a message uses these modules to leave the weights in the file. They k
 
 - `framing` finds where each field of a message lies.
 - `message` looks fields up by their numbers.
-- `repeated` finds the items of a repeated field, and decodes any range of them.
-- `lazy` holds what `repeated` returns: bytes that are read only when they are asked for.
+- `repeated` finds the items of a repeated field, and decodes any range of them when it is asked to.
 """

@@ -1,13 +1,14 @@
-"""What pickled values mean. This is no format: every format that holds pickles builds on it.
+"""Read a pickle, and say what its values mean. Nothing that it names is imported or called.
 
-`_shared.pickle` gives inert records, and `describe` turns each into a node of the
-one tree. It asks these modules in turn:
+`machine` runs the opcodes, and gives the inert values of `records`. `describe` then turns each into
+a vertex for the walk. It asks a `Library`, which is PyTorch's room, and then these modules:
 
-- `torch` knows PyTorch's tensors and modules, which can turn up in any pickle.
-- `ndarrays` knows the arrays of NumPy, JAX and Python, and `numpy_dtypes` their types.
-- `binary` looks inside bytes, which may be text, another pickle, or a file of `torch.save`.
+- `ndarrays` knows the arrays of NumPy, JAX and Python. `numpy_records` reads NumPy's own records.
+- `scipy_arrays` knows SciPy's sparse arrays.
 - `objects` takes the rest, and leads to every part of an object whose class is unknown.
 
-`modes` names the ways in which a part of an object can be wanted. `forms` and `array_forms` say
-what the values are in a stored tree.
+`pickle.Unpickler` is not used even with `find_class` replaced: one large memo index makes it
+allocate gigabytes, and it hashes keys, which on a deep or heavily shared tuple overflows the C
+stack or never ends. For the same reason, code that takes these values checks a value's type before
+it hashes, compares or prints it.
 """

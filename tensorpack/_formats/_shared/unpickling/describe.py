@@ -1,4 +1,4 @@
-"""Give each pickled value its vertex, and add the tree of those nodes to a source."""
+"""Give each pickled value its vertex, and add the graph of them to a source."""
 
 import re
 from collections.abc import Iterator
@@ -10,15 +10,22 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorpack._base.notes import Topic
-from tensorpack._formats._shared.unpickling import forms
-from tensorpack._formats._shared.unpickling.ndarrays import describe_array, describe_values
+from tensorpack._formats._shared.unpickling.ndarrays import (
+    describe_array,
+    describe_objects,
+    describe_values,
+)
 from tensorpack._formats._shared.unpickling.numpy_records import PickledArray
-from tensorpack._formats._shared.unpickling.object_arrays import describe_objects
-from tensorpack._formats._shared.unpickling.objects import object_edges, sequence_edges
+from tensorpack._formats._shared.unpickling.objects import (
+    global_form,
+    object_edges,
+    object_form,
+    sequence_edges,
+    sequence_form,
+)
 from tensorpack._formats._shared.unpickling.records import Global, Record, Span, as_bytes
 from tensorpack._formats._shared.unpickling.scipy_arrays import is_scipy_array, scipy_form
-from tensorpack._source.build import ObjectGraph
-from tensorpack._source.graph import Branch, Plain, TensorLeaf, Vertex
+from tensorpack._source.graph import Branch, ObjectGraph, Plain, TensorLeaf, Vertex
 from tensorpack._source.nested import add_graph, read_graph
 from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
@@ -91,14 +98,14 @@ class _Describer:
         """The vertex of one of Python's or NumPy's values, or of an object of an unknown class."""
         source = self._source
         if type(value) is Global:
-            return Plain(value.name, partial(forms.global_form, value))
+            return Plain(value.name, partial(global_form, value))
         if type(value) in (bytes, Span):
             data = as_bytes(value)
             if source.options.tree:
                 return Plain(data)
             return self._library.saved_content(data) or _describe_bytes(data)
         if type(value) in (list, tuple):
-            return Branch(sequence_edges(value), form=partial(forms.sequence_form, value))
+            return Branch(sequence_edges(value), form=partial(sequence_form, value))
         if type(value) is PickledArray:
             return self._describe_values(value)
         if type(value) is not Record:
@@ -112,7 +119,7 @@ class _Describer:
         if array is not None:
             return array
         edges = object_edges(value)
-        return Branch(edges, form=partial(forms.object_form, value, edges))
+        return Branch(edges, form=partial(object_form, value, edges))
 
     def _describe_values(self, array: PickledArray) -> Vertex:
         self._source.check_shape("a NumPy array", array.shape)

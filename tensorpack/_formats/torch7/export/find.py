@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tensorpack._base.dtypes import BY_NAME, DType
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.names import dotted
-from tensorpack._formats._shared.outline_nested import Held, each_once
+from tensorpack._formats._shared.outline import Held, each_once
 from tensorpack._formats.torch7.export.classes import CLASSES
 from tensorpack._formats.torch7.export.faults import INSTEAD_OF_EXPORT
 from tensorpack._formats.torch7.modules import (

@@ -194,7 +194,7 @@ def matmul(first: Value, second: Value) -> Value:
 def _as_indices(x: Value, count: Size) -> Value:
     """Numbers that choose among `count` things, as int64. They still count from 1."""
     may_be_rounded = isinstance(count, Free) or count > _LARGEST_EXACT_IN_FLOAT16
-    is_input = x.name in x.graph.input_names  # `model` declares such an input as int64
+    is_input = x.name in x.graph.input_names  # the model declares such an input as int64
     if x.graph.dtype.name == "float16" and may_be_rounded and not is_input:
         raise Inexpressible("takes indices that float16 cannot hold")
     return apply("Cast", x, to=INT64.code)

@@ -10,7 +10,7 @@ from tensorpack._formats.torch7.export.graph import Flow, Value
 from tensorpack._formats.torch7.export.inputs import Length
 from tensorpack._formats.torch7.export.module import Module
 from tensorpack._formats.torch7.export.sizes import Size, difference, product
-from tensorpack._formats.torch7.wiring import BadWiring, GraphNode, wiring
+from tensorpack._formats.torch7.modules import BadWiring, GraphNode, wiring
 
 _WEIGHT_NORM_EPSILON = 1e-4
 

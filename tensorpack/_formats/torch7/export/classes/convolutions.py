@@ -7,8 +7,7 @@ import numpy as np
 
 from tensorpack._base.dtypes import Array
 from tensorpack._formats.torch7.export import expect, ops
-from tensorpack._formats.torch7.export.classes.kinds import Forward, on_tensor
-from tensorpack._formats.torch7.export.classes.window import Window
+from tensorpack._formats.torch7.export.classes.kinds import Forward, Window, on_tensor
 from tensorpack._formats.torch7.export.faults import BadModule
 from tensorpack._formats.torch7.export.graph import Flow, Value
 from tensorpack._formats.torch7.export.module import Module

@@ -13,8 +13,7 @@ import numpy as np
 
 from tensorpack._base.arithmetic import ceil_div
 from tensorpack._formats.torch7.export import expect, ops
-from tensorpack._formats.torch7.export.classes.kinds import Forward, on_tensor
-from tensorpack._formats.torch7.export.classes.window import Window
+from tensorpack._formats.torch7.export.classes.kinds import Forward, Window, on_tensor
 from tensorpack._formats.torch7.export.faults import BadModule, Inexpressible, Misfit
 from tensorpack._formats.torch7.export.graph import Value
 from tensorpack._formats.torch7.export.module import Module

@@ -1,0 +1,159 @@
+"""What `pack` and `unpack` share: their report, their care for old files, and `--tree`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tensorpack._api.pipeline import Pipeline, Transforms
+from tensorpack._base.errors import refusal
+from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._base.signatures import identify
+from tensorpack._formats.table import abilities_of
+from tensorpack._io.input import Input
+from tensorpack._io.locate import open_input
+from tensorpack._source.source import Source
+from tensorpack._tensor.batches import read_all
+from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.transforms.names import Tensors, one_name_each, ties
+from tensorpack._tpk.tree.edit import TreeConflict, outside_tree, with_changed_tensors
+from tensorpack._tpk.tree.nodes import TreeNode, tensor_names
+from tensorpack._values.context import RestoreOptions
+from tensorpack._values.to_values import to_values
+
+
+@dataclass(frozen=True)
+class Report:
+    """The summary of a conversion.
+
+    `tensors` counts an alias and its original as one. `parameters` counts elements, those of tied
+    tensors once, and leaves out graph constants.
+
+    >>> report = tensorpack.pack("model.onnx", "out.tpk")
+    >>> report.tensors, report.parameters
+    (7, 225)
+    """
+
+    format: str  # the source's
+    tensors: int
+    parameters: int
+    bytes_in: int
+    bytes_out: int
+    notes: tuple[Note, ...]
+    flattened: bool = False  # whether the source has nested structure that only `tree=True` keeps
+
+
+def count(tensors: Mapping[str, Tensor]) -> tuple[int, int]:
+    """How many tensors and parameters there are, as `Report` counts them."""
+    named = one_name_each(tensors)
+    learned = {
+        name: tensor for name, tensor in named.items() if tensor.attrs.get("role") != "constant"
+    }
+    second_names = ties(learned)
+    parameters = sum(tensor.size for name, tensor in learned.items() if name not in second_names)
+    return len(named), parameters
+
+
+# The check that `pack` and `unpack` make before they replace a file.
+
+
+def check_target(
+    target: object, inputs: Sequence[Input], is_same_kind: Callable[[bytes], bool], force: bool
+) -> None:
+    """Refuse to replace an input, or a file that `is_same_kind` does not know by its start."""
+    if force or not isinstance(target, str | os.PathLike) or not os.path.isfile(target):
+        return
+    path = os.fsdecode(target)
+    if any(file.path is not None and os.path.samefile(file.path, path) for file in inputs):
+        cause = "this is the input, or a part of it"
+    else:
+        with open_input(path) as old:
+            if old.size == 0 or is_same_kind(old.head()):
+                return
+        cause = "a file of another kind is already there"
+    advice = "Choose another name, or replace it with --force."
+    raise refusal("would_overwrite", path, cause, advice)
+
+
+def starts_like(format: str, head: bytes) -> bool:
+    """Whether a file's first bytes show it to be of this format."""
+    signature = identify(head)
+    return signature is not None and signature.format == format
+
+
+# What `--tree` adds to `pack` and `unpack`.
+
+_NO_TREE = Note("converted", "The source has only names, so there is no tree to keep")
+_OUTSIDE_THE_TREE = Topic(
+    "left_out",
+    "Left out 1 tensor that is not a part of the tree",
+    "Left out {count} tensors that are not a part of the tree",
+)
+_METADATA = Topic(
+    "left_out",
+    "Left out 1 metadata value, which is not a part of the tree",
+    "Left out {count} metadata values, which are not a part of the tree",
+)
+
+
+def refuse_with_tree(file: str, options: dict[str, Any], advice: str) -> None:
+    """Refuse any of these options that is given. Each is under the name of its flag."""
+    for flag, value in options.items():
+        if value:
+            raise refusal("bad_argument", file, f"{flag} cannot be used with --tree", advice)
+
+
+def check_nested_target(path: str, format: str, transforms: Transforms) -> None:
+    """Refuse what `unpack --tree` cannot do."""
+    if abilities_of(format).write_tree is None:
+        cause = "only a .pt or a .mat can hold a tree"
+        raise refusal("bad_argument", path, cause, "Choose one of those, or leave out --tree.")
+    renames = {"--rename": transforms.rename, "--strip-prefix": transforms.strip_prefix}
+    refuse_with_tree(path, renames, "A tree is written under its own keys, so leave one out.")
+    refuse_with_tree(path, {"--dequantize": transforms.dequantize}, "Leave one of them out.")
+
+
+def is_flattened(source: Source) -> bool:
+    """Whether a source has structure that was not asked for."""
+    return source.has_structure and not source.options.tree
+
+
+def no_tree_notes(source: Source) -> list[Note]:
+    """A note if a source's structure was asked for, and it has none."""
+    return [_NO_TREE] if source.options.tree and source.tree is None else []
+
+
+def transformed_tree(source: Source, pipeline: Pipeline) -> TreeNode | None:
+    """The source's tree, if it was asked for and there is one, made true of the new tensors."""
+    if source.tree is None:
+        return None
+    try:
+        return with_changed_tensors(
+            source.tree, source.listed, pipeline.tensors, pipeline.new_names()
+        )
+    except TreeConflict as error:
+        advice = "Change the options that choose or cast it, or leave out --tree."
+        raise refusal("bad_argument", source.name, f"in the tree, {error}", advice) from None
+
+
+def write_nested(
+    path: str, format: str, source: Source, root: TreeNode, tensors: Tensors
+) -> list[Note]:
+    """Write a tree in a format that `check_nested_target` has passed."""
+    write_tree = abilities_of(format).write_tree
+    assert write_tree is not None
+    value_of = partial(_numpy_value, source, tensors)
+    return [
+        *write_tree(path, root, tensors, value_of),
+        *summarize(_OUTSIDE_THE_TREE, outside_tree(root, tensors)),
+        *summarize(_METADATA, source.metadata),
+    ]
+
+
+def _numpy_value(source: Source, tensors: Tensors, node: TreeNode) -> Any:
+    """What `restore` would make of a part of the tree, with `numpy=True`."""
+    needed = {name: tensors[name] for name in tensor_names(node)}
+    arrays = read_all(needed, source.file.workers)
+    value, _ = to_values(source.name, node, arrays, RestoreOptions(numpy=True))
+    return value
