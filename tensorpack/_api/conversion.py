@@ -3,24 +3,19 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from tensorpack._api.pipeline import Pipeline, Transforms
+from tensorpack._api.pipeline import Pipeline
 from tensorpack._base.errors import refusal
-from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._base.notes import Note
 from tensorpack._base.signatures import identify
-from tensorpack._formats.table import abilities_of
 from tensorpack._io.input import Input
 from tensorpack._io.locate import open_input
 from tensorpack._source.source import Source
-from tensorpack._tensor.batches import read_all
 from tensorpack._tensor.core import Tensor
-from tensorpack._tensor.transforms.names import Tensors, one_name_each, ties
-from tensorpack._tpk.tree.edit import TreeConflict, outside_tree, with_changed_tensors
-from tensorpack._tpk.tree.nodes import TreeNode, tensor_names
-from tensorpack._values.context import RestoreOptions
-from tensorpack._values.to_values import to_values
+from tensorpack._tensor.transforms.names import one_name_each, ties
+from tensorpack._tpk.tree.edit import TreeConflict, with_changed_tensors
+from tensorpack._tpk.tree.nodes import TreeNode
 
 
 @dataclass(frozen=True)
@@ -85,16 +80,6 @@ def starts_like(format: str, head: bytes) -> bool:
 # What `--tree` adds to `pack` and `unpack`.
 
 _NO_TREE = Note("converted", "The source has only names, so there is no tree to keep")
-_OUTSIDE_THE_TREE = Topic(
-    "left_out",
-    "Left out 1 tensor that is not a part of the tree",
-    "Left out {count} tensors that are not a part of the tree",
-)
-_METADATA = Topic(
-    "left_out",
-    "Left out 1 metadata value, which is not a part of the tree",
-    "Left out {count} metadata values, which are not a part of the tree",
-)
 
 
 def refuse_with_tree(file: str, options: dict[str, Any], advice: str) -> None:
@@ -102,16 +87,6 @@ def refuse_with_tree(file: str, options: dict[str, Any], advice: str) -> None:
     for flag, value in options.items():
         if value:
             raise refusal("bad_argument", file, f"{flag} cannot be used with --tree", advice)
-
-
-def check_nested_target(path: str, format: str, transforms: Transforms) -> None:
-    """Refuse what `unpack --tree` cannot do."""
-    if abilities_of(format).write_tree is None:
-        cause = "only a .pt or a .mat can hold a tree"
-        raise refusal("bad_argument", path, cause, "Choose one of those, or leave out --tree.")
-    renames = {"--rename": transforms.rename, "--strip-prefix": transforms.strip_prefix}
-    refuse_with_tree(path, renames, "A tree is written under its own keys, so leave one out.")
-    refuse_with_tree(path, {"--dequantize": transforms.dequantize}, "Leave one of them out.")
 
 
 def is_flattened(source: Source) -> bool:
@@ -135,25 +110,3 @@ def transformed_tree(source: Source, pipeline: Pipeline) -> TreeNode | None:
     except TreeConflict as error:
         advice = "Change the options that choose or cast it, or leave out --tree."
         raise refusal("bad_argument", source.name, f"in the tree, {error}", advice) from None
-
-
-def write_nested(
-    path: str, format: str, source: Source, root: TreeNode, tensors: Tensors
-) -> list[Note]:
-    """Write a tree in a format that `check_nested_target` has passed."""
-    write_tree = abilities_of(format).write_tree
-    assert write_tree is not None
-    value_of = partial(_numpy_value, source, tensors)
-    return [
-        *write_tree(path, root, tensors, value_of),
-        *summarize(_OUTSIDE_THE_TREE, outside_tree(root, tensors)),
-        *summarize(_METADATA, source.metadata),
-    ]
-
-
-def _numpy_value(source: Source, tensors: Tensors, node: TreeNode) -> Any:
-    """What `restore` would make of a part of the tree, with `numpy=True`."""
-    needed = {name: tensors[name] for name in tensor_names(node)}
-    arrays = read_all(needed, source.file.workers)
-    value, _ = to_values(source.name, node, arrays, RestoreOptions(numpy=True))
-    return value

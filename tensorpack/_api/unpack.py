@@ -9,14 +9,13 @@ from typing import Any, Literal
 
 from tensorpack._api.conversion import (
     Report,
-    check_nested_target,
     check_target,
     count,
     is_flattened,
     no_tree_notes,
+    refuse_with_tree,
     starts_like,
     transformed_tree,
-    write_nested,
 )
 from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
 from tensorpack._base.errors import TensorPackError, refusal
@@ -26,8 +25,13 @@ from tensorpack._formats.table import FORMATS, Format, abilities_of
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, PathLike, StorageOptions, open_input
 from tensorpack._source.source import Source, SourceOptions
+from tensorpack._tensor.batches import read_all
 from tensorpack._tensor.transforms.cast import float_type
 from tensorpack._tensor.transforms.names import Tensors, without_constants
+from tensorpack._tpk.tree.edit import outside_tree
+from tensorpack._tpk.tree.nodes import TreeNode, tensor_names
+from tensorpack._values.context import RestoreOptions
+from tensorpack._values.to_values import to_values
 
 _WITHOUT_ATTRIBUTES = Topic(
     "left_out",
@@ -103,7 +107,7 @@ def unpack(
     )
     transforms.check(str(source))
     if tree:
-        check_nested_target(path, target_format, transforms)
+        _check_nested_target(path, target_format, transforms)
     shard_bytes = None if shard_size is None else _shard_bytes(path, target_format, shard_size)
 
     export = _Export(path, inputs, network, transforms, force)
@@ -131,7 +135,7 @@ def unpack(
                 check_replaceable(path, inputs=[model])
             notes = write_into(path, os.fsdecode(into), tensors)
         elif root is not None:
-            notes = write_nested(path, target_format, opened, root, tensors)
+            notes = _write_nested(path, target_format, opened, root, tensors)
             # A tree marks its runs of numbers as constants, which is no loss to the user.
             notes += _without_attributes(without_constants(tensors))
         elif shard_bytes is not None:
@@ -266,3 +270,49 @@ def _write(
     renamings = [note for note in network.notes if note.kind == "renamed"]
     notes = (*converted.notes, *renamings, *pipeline.notes(), *output_notes)
     return Report(network.format, *count(pipeline.tensors), network.bytes_in, size, notes)
+
+
+# `unpack --tree`.
+
+_OUTSIDE_THE_TREE = Topic(
+    "left_out",
+    "Left out 1 tensor that is not a part of the tree",
+    "Left out {count} tensors that are not a part of the tree",
+)
+_METADATA = Topic(
+    "left_out",
+    "Left out 1 metadata value, which is not a part of the tree",
+    "Left out {count} metadata values, which are not a part of the tree",
+)
+
+
+def _check_nested_target(path: str, format: str, transforms: Transforms) -> None:
+    """Refuse what `unpack --tree` cannot do."""
+    if abilities_of(format).write_tree is None:
+        cause = "only a .pt or a .mat can hold a tree"
+        raise refusal("bad_argument", path, cause, "Choose one of those, or leave out --tree.")
+    renames = {"--rename": transforms.rename, "--strip-prefix": transforms.strip_prefix}
+    refuse_with_tree(path, renames, "A tree is written under its own keys, so leave one out.")
+    refuse_with_tree(path, {"--dequantize": transforms.dequantize}, "Leave one of them out.")
+
+
+def _write_nested(
+    path: str, format: str, source: Source, root: TreeNode, tensors: Tensors
+) -> list[Note]:
+    """Write a tree in a format that `_check_nested_target` has passed."""
+    write_tree = abilities_of(format).write_tree
+    assert write_tree is not None
+    value_of = partial(_numpy_value, source, tensors)
+    return [
+        *write_tree(path, root, tensors, value_of),
+        *summarize(_OUTSIDE_THE_TREE, outside_tree(root, tensors)),
+        *summarize(_METADATA, source.metadata),
+    ]
+
+
+def _numpy_value(source: Source, tensors: Tensors, node: TreeNode) -> Any:
+    """What `restore` would make of a part of the tree, with `numpy=True`."""
+    needed = {name: tensors[name] for name in tensor_names(node)}
+    arrays = read_all(needed, source.file.workers)
+    value, _ = to_values(source.name, node, arrays, RestoreOptions(numpy=True))
+    return value

@@ -37,7 +37,7 @@ from tensorpack._tpk.tree.edit import (
 )
 from tensorpack._tpk.tree.table import stored_tree, with_tree
 from tensorpack._tpk.writing.assemble import Assembler, compress_all, read_back
-from tensorpack._tpk.writing.carry import carried_ranges, carried_tensors, copy_carried
+from tensorpack._tpk.writing.carry import carried_tensors, copy_carried
 
 _QUANTIZATION_PREFIX = "quant_"
 _WIDEST_QUANTIZED_FLOAT = 8  # bits
@@ -78,15 +78,16 @@ def update(
 
     with _opened_in_turn(file) as old:
         index = read_index(old)
-        old_tensors = carried_tensors(index)
+        old_tensors, old_ranges = carried_tensors(index)
         kept = _without(file, old_tensors, removed)
         named, given = _given_tensors(file, tensors, kept)
         log = NoteLog()
         merged = merge(file, kept, given, partial(_attrs_after_replacement, log))
+        replaced = set(merged.replaced)
         new_tensors = _with_attrs_changed(file, merged.tensors, attrs)
         _check_scales_remain(file, old_tensors, new_tensors)
         new_metadata = _changed(file, None, index.stored_attributes(None), metadata)
-        carried = carried_ranges(index, kept.keys() - merged.replaced)
+        carried = {name: old_ranges[name] for name in kept if name not in replaced}
         if len(carried) < max(len(old_tensors), len(new_tensors)):
             new_metadata = _with_true_tree(index, new_metadata, old_tensors, new_tensors, named)
 

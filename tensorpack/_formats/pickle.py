@@ -21,8 +21,8 @@ from tensorpack._formats._shared.unpickling.machine import Cursor, load
 from tensorpack._formats._shared.unpickling.ndarrays import OBJECTS_AS_METADATA, array_record
 from tensorpack._formats._shared.unpickling.numpy_records import element_size
 from tensorpack._formats._shared.unpickling.records import Record, Span, fields_of, integers
+from tensorpack._formats.pytorch import list_layers
 from tensorpack._formats.pytorch.describe import add_value
-from tensorpack._formats.pytorch.outline import list_layers
 from tensorpack._formats.table import Abilities
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._io.input import MIB, Input

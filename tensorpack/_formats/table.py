@@ -23,7 +23,7 @@ WriteTree: TypeAlias = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Abilities:
     """What a format's room can do. Each room states this once, as its `ABILITIES`."""
 

@@ -181,7 +181,7 @@ class Source:
         wanted = set(names)
         return [note for note in losses if not wanted.isdisjoint(note.names)]
 
-    @property
+    @cached_property
     def stem(self) -> str:
         """The name of a tensor that has none."""
         return Path(self.name).stem.strip("<>") or "tensor"

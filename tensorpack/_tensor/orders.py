@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorpack._base.arithmetic import ceil_div
+from tensorpack._base.arithmetic import align_down, align_up, ceil_div
 from tensorpack._base.dtypes import STRING, Array
 from tensorpack._base.errors import system_calls
 from tensorpack._io.file_object import ObjectInput
@@ -19,8 +19,10 @@ from tensorpack._tensor.core import (
     Order,
     Shape,
     Tensor,
+    computed,
     from_elements,
     from_strings,
+    in_stored_order,
     order_matters,
     read_bytes,
     read_elements,
@@ -45,12 +47,12 @@ def arranged(tensor: Tensor, order: Order = "C", byteorder: ByteOrder = "little"
     result = tensor
     if tensor.order != order and order_matters(tensor.shape):
         axes = range(len(tensor.shape))
-        in_rows = transposed(tensor, axes if order == "C" else axes[::-1], is_read_whole=True)
-        result = replace(in_rows, shape=tensor.shape, order=order)
+        result = transposed(tensor, axes if order == "C" else axes[::-1], is_read_whole=True)
     if result.byteorder != byteorder and tensor.dtype.word > 1:
         elements = partial(read_elements, result)
         result = from_elements(tensor.dtype, tensor.shape, elements, order, byteorder)
-    return replace(result, order=order, byteorder=byteorder, attrs=tensor.attrs, tie=tensor.tie)
+    values = (tensor.dtype, tensor.shape, result.nbytes, result.read_into, byteorder, order)
+    return Tensor(*values, tensor.attrs, tensor.tie)
 
 
 def row_major(tensor: Tensor, axes: Sequence[int] | None = None) -> Tensor:
@@ -74,14 +76,21 @@ def transposed(tensor: Tensor, axes: Sequence[int], is_read_whole: bool) -> Tens
     if tensor.dtype is STRING:
         return from_strings(to_array(tensor).transpose(axes))
 
-    stored_strides = dense_strides(tensor.shape, tensor.order)
     shape = tuple(tensor.shape[axis] for axis in axes)
+    if is_read_whole and tensor.size <= _slab_length(tensor):  # One slab needs no bookkeeping.
+        return computed(tensor.dtype, shape, lambda: in_stored_order(tensor).transpose(axes))
+
+    stored_strides = dense_strides(tensor.shape, tensor.order)
     strides = [stored_strides[axis] for axis in axes]
     if is_dense(shape, strides, "C"):
         return replace(tensor, shape=shape, order="C")
-    return from_elements(
-        tensor.dtype, shape, _Slabs(tensor, shape, strides, is_read_whole).elements
-    )
+    slabs = _Slabs(tensor, shape, strides, is_read_whole)
+    return from_elements(tensor.dtype, shape, slabs.elements)
+
+
+def _slab_length(tensor: Tensor) -> int:
+    bits = max(tensor.dtype.bits, 8)  # Packed elements take a byte each once they are read.
+    return max(_SLAB_BYTES * 8 // bits, ceil_div(tensor.size, _MOST_SLABS))
 
 
 class _Slabs:
@@ -94,9 +103,7 @@ class _Slabs:
         self._shape = shape
         self._strides = strides
         self._is_read_whole = is_read_whole
-        # Packed elements take a byte each once they are read.
-        least_length = _SLAB_BYTES * 8 // max(tensor.dtype.bits, 8)
-        self._slab_length = max(least_length, ceil_div(tensor.size, _MOST_SLABS))
+        self._slab_length = _slab_length(tensor)
 
         self._lock = threading.Lock()
         self._slab_start = 0
@@ -115,13 +122,17 @@ class _Slabs:
 
     def _load(self, start: int, stop: int) -> None:
         size = self._tensor.size
-        if self._is_read_whole and size <= self._slab_length:
-            start, stop = 0, size
-        elif self._is_read_whole or stop - start >= CHUNK // 2:  # A smaller read is only a glance.
-            stop = min(max(stop, start + self._slab_length), size)
+        if self._is_read_whole or stop - start >= CHUNK // 2:  # A smaller read is only a glance.
+            stop = max(stop, start + self._slab_length)
+            # A part of a row would cost a pass of its own.
+            row_length = size // self._shape[0]
+            if row_length <= self._slab_length:
+                start = align_down(start, row_length)
+                stop = align_up(stop, row_length)
+            stop = min(stop, size)
 
         # The tensor may be compressed or remote, so several passes go over a copy instead.
-        if self._is_read_whole and size > self._slab_length and self._copy is None:
+        if self._is_read_whole and self._copy is None:
             self._copy = _in_a_temporary_file(self._tensor)
 
         self._slab = _NO_SLAB  # so that two slabs are never held at once

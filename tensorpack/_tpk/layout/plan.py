@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, compress
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,8 +34,7 @@ from tensorpack._tpk.layout.header import (
 _SURROGATES = range(0xD800, 0xE000)  # code points that UTF-8 cannot hold
 
 
-@dataclass(frozen=True, slots=True)
-class EncodedRange:
+class EncodedRange(NamedTuple):
     """A tensor's bytes where they are already as a .tpk stores them, and need only be copied."""
 
     offset: int  # in the file that has them now

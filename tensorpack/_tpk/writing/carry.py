@@ -4,7 +4,6 @@ Nothing is decoded, so a tensor of any type or encoding can be carried. Nothing 
 each block keeps its old checksum, so a block that was damaged is still found out.
 """
 
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,10 +27,14 @@ class _Run:
     size: int
 
 
-def carried_tensors(index: Index) -> dict[str, Tensor]:
-    """Every tensor of a file as a place in a layout, with its tie and all its attributes."""
+def carried_tensors(index: Index) -> tuple[dict[str, Tensor], EncodedRanges]:
+    """Every tensor of a file, with its tie and all its attributes, and where its bytes lie.
+
+    The tensors only stand for places in a layout, and have no values to read.
+    """
     has_attrs = index.records["attrs_size"].astype(bool).tolist()
     tensors: dict[str, Tensor] = {}
+    ranges = {}
     for name, entry in zip(index.names.positions(), index.entries(), strict=True):
         tensors[name] = Tensor(
             dtype=type_of_code(entry.dtype_code),
@@ -43,16 +46,10 @@ def carried_tensors(index: Index) -> dict[str, Tensor]:
             attrs=_attributes(index, entry.position) if has_attrs[entry.position] else {},
             tie=(index, entry.offset) if entry.stored_length else None,
         )
-    return tensors
-
-
-def carried_ranges(index: Index, names: Container[str]) -> dict[str, EncodedRange]:
-    """Where the named tensors lie in the old file, and in which encoding."""
-    return {
-        name: EncodedRange(entry.offset, entry.stored_length, entry.encoding, is_carried=True)
-        for name, entry in zip(index.names.positions(), index.entries(), strict=True)
-        if name in names
-    }
+        ranges[name] = EncodedRange(
+            entry.offset, entry.stored_length, entry.encoding, is_carried=True
+        )
+    return tensors, ranges
 
 
 def _attributes(index: Index, position: int) -> dict[str, Any]:

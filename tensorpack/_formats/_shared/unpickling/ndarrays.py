@@ -41,7 +41,6 @@ from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Order, ReadInto, Shape, Tensor, from_strings
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode
-from tensorpack._values import numpy_types
 
 _ARRAY_MAKERS = (RECONSTRUCT, FROM_BUFFER)
 _MASKED_MAKER = "numpy.ma.core._mareconstruct"
@@ -192,7 +191,7 @@ def describe_values(source: Source, array: PickledArray) -> Vertex:
         class_name = array.kept_class(builder)
         return array_node(dtype.newbyteorder("="), array.shape, array.order, kept, class_name)
 
-    return Branch(list(edges.values()), form=form)
+    return Branch(list(edges.values()), form=form if source.options.tree else None)
 
 
 def _leaf(tensor: Tensor, topic: Topic | None = None) -> TensorLeaf:
@@ -293,6 +292,8 @@ def _tensor_of_objects(source: Source, shape: Shape, values: list[Any]) -> Tenso
 
 def _for_a_tree(source: Source, pickled: PickledArray) -> Branch:
     """An array as `save` would keep it. Only its items are still the values of a pickle."""
+    from tensorpack._values import numpy_types  # Few pickles need this.
+
     if pickled.dtype is not None and not _fits_in_a_tree(pickled.dtype):
         pickled = replace(pickled, dtype=None)
     array = _real_array(source, pickled)
