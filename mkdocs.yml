@@ -6,7 +6,7 @@ hooks: [docs/hooks.py]
 exclude_docs: |
   /*.py
   __pycache__/
-watch: [README.md, SPEC.md, CONTRIBUTING.md, tensorpack]
+watch: [README.md, SPEC.md, CHANGELOG.md, CONTRIBUTING.md, tensorpack]
 
 validation:
   omitted_files: warn
@@ -86,6 +86,7 @@ nav:
       - Compression: compression.md
       - Performance: performance.md
       - Specification: SPEC.md
+  - Changelog: CHANGELOG.md
   - Development:
       - Contributing: CONTRIBUTING.md
       - Architecture: architecture.md

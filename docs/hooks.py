@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 OUTSIDE_FILES = [
     "README.md",
     "SPEC.md",
+    "CHANGELOG.md",
     "CONTRIBUTING.md",
     "LICENSE",
     "c/example.c",

@@ -8,22 +8,16 @@ from fuzz import checkpoints, distributed, dumps, hdf5_edits, tree
 from fuzz.reading import read_all, reseal
 from tensorpack import TensorPackError, pack, read, verify
 from tensorpack._formats.opening import open_source
+from tensorpack._formats.table import FORMATS
 from tensorpack._source.source import SourceOptions
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
-SEEDS = {
+# A format's seeds are the files in fixtures/sources/NAME, unless it has a pattern here.
+SEED_PATTERNS = {
     "tpk": "valid/*.tpk",
-    "torch7": "sources/torch7/*.t7",
-    "pytorch": "sources/pytorch/*",
-    "mxnet": "sources/mxnet/*.params",
-    "onnx": "sources/onnx/*.*",
     "safetensors": "sources/safetensors/**/*.safetensors",
     "npy": "sources/numpy/*.npy",
     "npz": "sources/numpy/*.npz",
-    "mat": "sources/mat/*.mat",
-    "gguf": "sources/gguf/*.gguf",
-    "pickle": "sources/pickle/*",
-    "caffe": "sources/caffe/*.caffemodel",
 }
 NESTED_FORMATS = ("pytorch", "pickle", "torch7", "mat", "npz")
 
@@ -54,14 +48,14 @@ OTHER_TARGETS = {
     "tree": (tree.seeds, tree.exercise),
     "nested": (_nested_seeds, _exercise_nested),
 }
-TARGETS = (*SEEDS, *OTHER_TARGETS)
+TARGETS = sorted({*FORMATS, *OTHER_TARGETS} - {"keras"})
 
 
 def seeds(name: str) -> list[bytes]:
     if name in OTHER_TARGETS:
         make_seeds, _ = OTHER_TARGETS[name]
         return make_seeds()
-    found = sorted(FIXTURES.glob(SEEDS[name]))
+    found = sorted(FIXTURES.glob(SEED_PATTERNS.get(name, f"sources/{name}/*.*")))
     paths = [path for path in found if path.suffix != ".json" and path.stat().st_size <= 20000]
     return [path.read_bytes() for path in paths]
 

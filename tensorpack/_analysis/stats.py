@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorpack._analysis.values import is_graph_constant, to_real
+from tensorpack._analysis.values import to_real
 from tensorpack._base.dtypes import STRING, Array
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
-from tensorpack._tensor.core import Shape, Tensor, element_chunks
+from tensorpack._tensor.core import Shape, Tensor, element_chunks, is_constant
 from tensorpack._tensor.transforms.names import aliases, matching, one_name_each
 
 # The square of a double overflows above 2**512, and loses its digits below 2**-511. Values whose
@@ -84,7 +84,7 @@ def _summarize_each(tensors: Mapping[str, Tensor]) -> tuple[TensorStats, ...]:
     summaries = []
     for name, tensor in tensors.items():
         if tensor.tie in by_tie:
-            summary = replace(by_tie[tensor.tie], name=name, constant=is_graph_constant(tensor))
+            summary = replace(by_tie[tensor.tie], name=name, constant=is_constant(tensor.attrs))
         else:
             summary = tensor_stats(name, tensor)
         if tensor.tie is not None:
@@ -107,7 +107,7 @@ class _Figures:
 
 def tensor_stats(name: str, tensor: Tensor) -> TensorStats:
     """The figures of one tensor, from one pass over its values."""
-    summary = TensorStats(name, tensor.dtype.name, tensor.shape, is_graph_constant(tensor))
+    summary = TensorStats(name, tensor.dtype.name, tensor.shape, is_constant(tensor.attrs))
     if tensor.dtype is STRING:
         return summary
     figures: _Figures | None = None

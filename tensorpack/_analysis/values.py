@@ -1,10 +1,13 @@
 """A tensor's values in the forms that the tools compute on."""
 
+from functools import partial
+
 import numpy as np
 
 from tensorpack._base.dtypes import Array, DType
 from tensorpack._tensor.core import (
     Tensor,
+    elementwise,
     from_elements,
     read_elements,
 )
@@ -32,11 +35,6 @@ def to_real(values: Array) -> Array:
         return np.where(np.isnan(doubles), np.nan, np.abs(doubles))
 
 
-def is_graph_constant(tensor: Tensor) -> bool:
-    """Whether the tensor is a constant of a model's graph, and not a learned parameter."""
-    return tensor.attrs.get("role") == "constant"
-
-
 def element_range(tensor: Tensor, start: int, length: int) -> Tensor:
     """`length` consecutive elements of a row-major tensor, as a vector."""
 
@@ -50,11 +48,7 @@ def rounded(tensor: Tensor, dtype: DType) -> Tensor:
     """The tensor as another program would cast it. Unlike `cast`, this lets values overflow."""
     if dtype is tensor.dtype:
         return tensor
-
-    def elements(start: int, stop: int) -> Array:
-        return rounded_values(read_elements(tensor, start, stop), dtype)
-
-    return from_elements(dtype, tensor.shape, elements, tensor.order)
+    return elementwise(tensor, dtype, partial(rounded_values, dtype=dtype))
 
 
 def rounded_values(values: Array, dtype: DType) -> Array:

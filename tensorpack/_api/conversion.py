@@ -12,7 +12,7 @@ from tensorpack._base.signatures import identify
 from tensorpack._io.input import Input
 from tensorpack._io.locate import open_input
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.core import Tensor, is_constant
 from tensorpack._tensor.transforms.names import one_name_each, ties
 from tensorpack._tpk.tree.edit import TreeConflict, with_changed_tensors
 from tensorpack._tpk.tree.nodes import TreeNode
@@ -42,9 +42,7 @@ class Report:
 def count(tensors: Mapping[str, Tensor]) -> tuple[int, int]:
     """How many tensors and parameters there are, as `Report` counts them."""
     named = one_name_each(tensors)
-    learned = {
-        name: tensor for name, tensor in named.items() if tensor.attrs.get("role") != "constant"
-    }
+    learned = {name: tensor for name, tensor in named.items() if not is_constant(tensor.attrs)}
     second_names = ties(learned)
     parameters = sum(tensor.size for name, tensor in learned.items() if name not in second_names)
     return len(named), parameters

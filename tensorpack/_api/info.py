@@ -11,8 +11,8 @@ from tensorpack._formats.table import abilities_of
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
-from tensorpack._tensor.core import AttrValue, ByteOrder, Order, Shape
-from tensorpack._tensor.transforms.names import Tensors, aliases, one_name_each, ties
+from tensorpack._tensor.core import AttrValue, ByteOrder, Order, Shape, Tensors, is_constant
+from tensorpack._tensor.transforms.names import aliases, one_name_each, ties
 from tensorpack._tpk.reading.tpk_file import TensorInfo
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, record_node, tensor_node
 
@@ -97,7 +97,7 @@ def _parameter_count(listed: tuple[Listed, ...]) -> int:
     size_by_first_name = {
         tensor.tied_to or tensor.name: math.prod(tensor.shape)
         for tensor in listed
-        if tensor.attrs.get("role") != "constant"
+        if not is_constant(tensor.attrs)
     }
     return sum(size_by_first_name.values())
 

@@ -27,11 +27,11 @@ from tensorpack._formats.table import extension_notes
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._io.output import Output
 from tensorpack._source.source import RawLayout, Source, SourceOptions
-from tensorpack._tensor.core import Attrs, AttrValue, ByteOrder, Order, Tensor
+from tensorpack._tensor.core import Attrs, AttrValue, ByteOrder, Order, Tensor, Tensors, is_constant
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.cast import float_type
 from tensorpack._tensor.transforms.merge import merge
-from tensorpack._tensor.transforms.names import Tensors, aliases, one_name_each
+from tensorpack._tensor.transforms.names import aliases, one_name_each
 from tensorpack._tpk.layout.header import ALIGNMENT
 from tensorpack._tpk.layout.plan import plan_file
 from tensorpack._tpk.tree.table import with_tree
@@ -273,7 +273,7 @@ def _watch_non_finite(tensor: Tensor, found: Callable[[], object]) -> Tensor:
     A graph's constants are not watched, since a mask holds Inf on purpose.
     """
     infinity = _INFINITY.get(tensor.dtype.name)
-    if infinity is None or tensor.attrs.get("role") == "constant":
+    if infinity is None or is_constant(tensor.attrs):
         return tensor
     size = tensor.dtype.word
     sign_bit = 1 << (8 * size - 1)

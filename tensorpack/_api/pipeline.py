@@ -7,10 +7,10 @@ from typing import Literal
 from tensorpack._base.dtypes import DType
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._tensor.core import Tensors
 from tensorpack._tensor.transforms.cast import KEPT_SCALES, CastLog, cast_all
 from tensorpack._tensor.transforms.dequantize import dequantize
 from tensorpack._tensor.transforms.names import (
-    Tensors,
     aliases,
     one_name_each,
     rename,

@@ -26,8 +26,9 @@ from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, PathLike, StorageOptions, open_input
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.batches import read_all
+from tensorpack._tensor.core import Tensors
 from tensorpack._tensor.transforms.cast import float_type
-from tensorpack._tensor.transforms.names import Tensors, without_constants
+from tensorpack._tensor.transforms.names import without_constants
 from tensorpack._tpk.tree.edit import outside_tree
 from tensorpack._tpk.tree.nodes import TreeNode, tensor_names
 from tensorpack._values.context import RestoreOptions

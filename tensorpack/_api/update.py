@@ -18,11 +18,11 @@ from tensorpack._io.local import LocalInput
 from tensorpack._io.locate import PathLike, is_url
 from tensorpack._io.output import Output
 from tensorpack._io.rewrite import turn_to_rewrite
-from tensorpack._tensor.core import Attrs, Tensor
+from tensorpack._tensor.core import Attrs, Tensor, Tensors
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.torch_values import is_torch_tensor
 from tensorpack._tensor.transforms.merge import merge
-from tensorpack._tensor.transforms.names import QUANTIZER, Tensors, aliases, keep
+from tensorpack._tensor.transforms.names import QUANTIZER, aliases, keep
 from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, TREE_KEY
 from tensorpack._tpk.layout.frames import FRAME_TABLE_KEY
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, RECORD_DTYPE

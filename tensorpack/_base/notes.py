@@ -5,9 +5,9 @@ A `Topic` says what happened to some names, a `NoteLog` gathers the names under 
 """
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from tensorpack._base.errors import TensorPackWarning
 
@@ -70,10 +70,8 @@ def summarize(topic: Topic, names: Iterable[str]) -> list[Note]:
         statement = topic.one
     else:
         statement = topic.many.replace("{count}", f"{len(all_names):,}", 1)
-    shown = [_abbreviated(name) for name in all_names[:_NAMES_SHOWN]]
-    if len(all_names) > _NAMES_SHOWN:
-        shown.append("...")
-    return [Note(topic.kind, f"{statement}: {', '.join(shown)}", all_names)]
+    shown = first_few(all_names, _NAMES_SHOWN, _abbreviated)
+    return [Note(topic.kind, f"{statement}: {shown}", all_names)]
 
 
 def _abbreviated(name: str) -> str:
@@ -122,3 +120,11 @@ def warn_of(file: str, notes: Iterable[Note]) -> None:
 def shape_text(shape: Sequence[int]) -> str:
     """A shape as users see it: "2x3", or "scalar"."""
     return "x".join(map(str, shape)) or "scalar"
+
+
+def first_few(items: Sequence[Any], most: int, as_text: Callable[[Any], str] = str) -> str:
+    """At most `most` items with commas between them, and "..." if there are more."""
+    shown = [as_text(item) for item in items[:most]]
+    if len(items) > most:
+        shown.append("...")
+    return ", ".join(shown)

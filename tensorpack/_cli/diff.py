@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import click
 
 from tensorpack._analysis.diff import Diff, Difference, diff
-from tensorpack._base.notes import shape_text
+from tensorpack._base.notes import first_few, shape_text
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
-from tensorpack._cli.output import counted, first_few
+from tensorpack._cli.output import counted
 
 # Without --all, a longer list of names is cut short, so that it does not bury the other findings.
 _MOST_NAMES = 12

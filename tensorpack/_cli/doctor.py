@@ -8,10 +8,10 @@ import click
 
 from tensorpack._analysis.doctor import doctor
 from tensorpack._analysis.doctor.report import Candidate, Diagnosis, Placement, type_text
-from tensorpack._base.notes import shape_text
+from tensorpack._base.notes import first_few, shape_text
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
-from tensorpack._cli.output import counted, first_few
+from tensorpack._cli.output import counted
 
 _LINE_WIDTH = 96
 # A tensor may have hundreds of copies in a dump. The JSON lists them all.

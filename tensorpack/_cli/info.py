@@ -12,7 +12,7 @@ from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted, hidden_constants_text, size_text
 from tensorpack._formats._shared.outline import OutlineLayer, Setting
-from tensorpack._tensor.core import AttrValue, order_matters
+from tensorpack._tensor.core import AttrValue, is_constant, order_matters
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
 
 # Without --all, metadata is kept short enough to leave the tensors on the screen.
@@ -73,7 +73,7 @@ def _saved_bytes(tensor: Listed) -> int:
 
 
 def _print_tensors(tensors: Sequence[Listed], show_all: bool) -> None:
-    shown = [tensor for tensor in tensors if show_all or tensor.attrs.get("role") != "constant"]
+    shown = [tensor for tensor in tensors if show_all or not is_constant(tensor.attrs)]
     if shown:
         rows = [_table_row(tensor) for tensor in _weights_before_biases(shown)]
         output.print_table(("name", "dtype", "shape", "size", "notes"), rows, align_right=["size"])
@@ -155,9 +155,7 @@ def _print_metadata(metadata: Mapping[str, AttrValue], show_all: bool) -> None:
     if not show_all:
         keys = keys[:_MOST_METADATA_ENTRIES]
     for key in keys:
-        text = repr(metadata[key])
-        if not show_all and len(text) > _LONGEST_METADATA_VALUE:
-            text = text[: _LONGEST_METADATA_VALUE - len("...")] + "..."
+        text = _shortened(repr(metadata[key]), _LONGEST_METADATA_VALUE, show_all)
         output.say(f"metadata {key} = {text}")
     hidden_count = len(metadata) - len(keys)
     if hidden_count:
@@ -189,9 +187,7 @@ def _print_parts(holder: TreeEntry, prefix: str, indent: str, show_all: bool) ->
         shown = shown[:_MOST_ITEMS]
     for part in shown:
         path = prefix + part.key
-        text = part.description
-        if not show_all and len(text) > _LONGEST_DESCRIPTION:
-            text = text[: _LONGEST_DESCRIPTION - len("...")] + "..."
+        text = _shortened(part.description, _LONGEST_DESCRIPTION, show_all)
         if part.tensor not in (None, path):
             text += f", named {part.tensor}"
         output.say(f"{indent}{part.key}: {text}")
@@ -246,6 +242,10 @@ def _details(layer: OutlineLayer, show_all: bool) -> Iterator[str]:
 
 def _setting_text(setting: Setting, show_all: bool) -> str:
     text = json.dumps(setting, ensure_ascii=False, separators=(",", ":"))
-    if show_all or len(text) <= _LONGEST_SETTING:
+    return _shortened(text, _LONGEST_SETTING, show_all)
+
+
+def _shortened(text: str, longest: int, show_all: bool) -> str:
+    if show_all or len(text) <= longest:
         return text
-    return text[: _LONGEST_SETTING - len("...")] + "..."
+    return text[: longest - len("...")] + "..."

@@ -145,14 +145,6 @@ def number_text(number: float | None) -> str:
     return f"{number:.4g}"
 
 
-def first_few(items: Sequence[object], most: int) -> str:
-    """At most `most` items with commas between them, and "..." if there are more."""
-    shown = [str(item) for item in items[:most]]
-    if len(items) > most:
-        shown.append("...")
-    return ", ".join(shown)
-
-
 def hidden_constants_text(count: int) -> str:
     """The line that stands in for the graph constants at the end of a table."""
     return f"and {counted(count, 'graph constant')}, which --all lists"

@@ -81,6 +81,14 @@ class Tensor:
         return replace(made, attrs=self.attrs, tie=tie)
 
 
+Tensors: TypeAlias = Mapping[str, Tensor]
+
+
+def is_constant(attrs: Attrs) -> bool:
+    """Whether a tensor is a graph's constant or a tree's run of numbers, and so is not a weight."""
+    return attrs.get("role") == "constant"
+
+
 @frozen_by_mypy
 class Shifted:
     """A `ReadInto` for the bytes that start at `offset` of `base`.
@@ -163,6 +171,15 @@ def computed(dtype: DType, shape: Shape, make: Callable[[], Array], order: Order
         return flat_range(array.T if order == "F" else array, start, stop)
 
     return from_elements(dtype, shape, elements, order)
+
+
+def elementwise(tensor: Tensor, dtype: DType, change: Callable[[Array], Array]) -> Tensor:
+    """A tensor of the same shape and order, each range of which is what `change` makes of it."""
+
+    def elements(start: int, stop: int) -> Array:
+        return change(read_elements(tensor, start, stop))
+
+    return from_elements(dtype, tensor.shape, elements, tensor.order)
 
 
 def from_strings(strings: Array, order: Order = "C") -> Tensor:

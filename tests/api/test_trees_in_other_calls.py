@@ -60,3 +60,12 @@ def test_a_salvage_keeps_the_tree_only_with_all_its_tensors(path):
     diagnosis = tensorpack.doctor(path, salvage="some.tpk")
     assert "1 attribute cannot be kept: tpk.tree of the metadata" in diagnosis.explanation
     assert list(tensorpack.restore("some.tpk")) == ["model.w", "model.b"]
+
+
+def test_update_puts_a_new_tensor_at_the_end_of_the_keys_that_it_was_given(tmp_path):
+    path = tmp_path / "run.tpk"
+    w = np.ones(2)
+    tensorpack.save(path, {"old": {(1, 2): {}}})
+    tensorpack.update(path, {"a.b": {3: w, "4": w}, "list": [{"c": w}], "old.1.2.d": w})
+    expected = {"old": {(1, 2): {"d": w}}, "a.b": {3: w, "4": w}, "list": {"0": {"c": w}}}
+    assert_same(tensorpack.restore(path), expected)

@@ -70,7 +70,10 @@ def test_the_other_tensors_are_packed_and_the_summary_names_the_rest(later_file,
         lambda path, target: tensorpack.read(path, mmap=True)["later"],
         lambda path, target: tensorpack.Dataset(path, "later"),
         lambda path, target: tensorpack.stats(path),
+        lambda path, target: tensorpack.show(path, "later"),
+        lambda path, target: tensorpack.restore(path),
         lambda path, target: tensorpack.diff(path, path),
+        lambda path, target: tensorpack.pack(path, target, rename={"later": "other"}),
         lambda path, target: tensorpack.pack(path, target),
         lambda path, target: tensorpack.unpack(path, target.with_suffix(".npz")),
         lambda path, target: tensorpack.write(target, tensorpack.read(path)),
@@ -104,3 +107,13 @@ def test_salvage_keeps_an_empty_tensor_that_follows_an_unknown_empty_tensor(tmp_
     (tmp_path / "later.tpk").write_bytes(assemble(items))
     found = tensorpack.doctor(tmp_path / "later.tpk", salvage=tmp_path / "out.tpk")
     assert (found.intact, found.damaged) == (("known",), ("later",))
+
+
+def test_another_source_can_replace_the_tensor_or_bring_it_to_be_left_out(later_file, tmp_path):
+    path, _ = later_file
+    other, target = tmp_path / "other.tpk", tmp_path / "out.tpk"
+    tensorpack.write(other, {"later": 5})
+    tensorpack.pack(path, target, add=other)
+    assert tensorpack.load(target)["later"] == 5
+    tensorpack.pack(other, target, add=path, exclude="later")
+    assert list(tensorpack.load(target)) == ["known"]

@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorpack
+from tests.support import refused
 from tests.values import test_with_torch
 from tests.values.same import assert_same
 from tests.values.test_generated import LEAVES, containers
@@ -100,6 +101,27 @@ def test_records_that_hold_objects_beside_other_fields(protocol):
     row = (MATRIX, when.date(), when, 5, 1j, (1, 2), (None, [3]), b"\xff")
     records = np.array([row, (None, "NaT", "NaT", 0, 0, 0, 0, b"")], fields)
     assert_survives_a_pickle([records, records[0], records.view(np.recarray)], protocol)
+
+
+def doubled(depth, innermost):
+    """A type of 2**depth fields, whose pickle is small."""
+    dtype = np.dtype(innermost)
+    for _ in range(depth):
+        dtype = np.dtype([("a", dtype), ("b", dtype)])
+    return dtype
+
+
+def test_a_type_that_doubles_past_the_limit_is_left_out_with_a_warning():
+    with warns_of("1 pickled NumPy array of an unknown type: w"):
+        assert unpickled({"w": np.zeros(0, doubled(14, "u1"))}) == {}
+
+
+@pytest.mark.parametrize("innermost", ["u1", "O"])
+def test_many_arrays_of_one_vast_type_are_refused(innermost, monkeypatch):
+    monkeypatch.setattr("tensorpack._source.source._FREE_OUTPUT", 0)  # to be refused sooner
+    dtype = doubled(12, innermost)
+    with refused("limit", "--no-limit"):
+        unpickled([np.zeros(0, dtype) for _ in range(1000)])
 
 
 def test_a_masked_matrix():

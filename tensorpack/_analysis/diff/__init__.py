@@ -8,27 +8,24 @@ Throughout, A is the first file or its tensor, and B is the second.
 import math
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
 from tensorpack._analysis.diff.causes import Cause, find_cause
 from tensorpack._analysis.diff.compare import EXACT, Tolerance, measure
-from tensorpack._analysis.values import HASH_MULTIPLIER, is_graph_constant, to_double
+from tensorpack._analysis.values import HASH_MULTIPLIER, to_double
 from tensorpack._base.dtypes import STRING, Array
 from tensorpack._base.errors import refusal
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import SourceOptions
-from tensorpack._tensor.core import Shape, Tensor, element_chunks
+from tensorpack._tensor.core import Shape, Tensor, Tensors, element_chunks, is_constant
 from tensorpack._tensor.orders import row_major
 from tensorpack._tensor.transforms.names import aliases, one_name_each
 
 # Decide which tensor of one file stands for which tensor of the other.
 
-_Tensors: TypeAlias = Mapping[str, Tensor]
 
 # The characters that frameworks put between the parts of a name.
 _SEPARATOR = re.compile(r"[./:_]")
@@ -41,7 +38,7 @@ class _Pairing:
     only_b: dict[str, Tensor]
 
 
-def _pair_tensors(a: _Tensors, b: _Tensors) -> _Pairing:
+def _pair_tensors(a: Tensors, b: Tensors) -> _Pairing:
     """Pair tensors by name, then the rest by a prefix of their names, then the rest by value."""
     pairing = _pair_by_name(a, b)
     pairing = _extended(pairing, _pair_by_prefix(pairing.only_a, pairing.only_b))
@@ -57,7 +54,7 @@ def _extended(pairing: _Pairing, new_pairs: dict[str, str]) -> _Pairing:
     )
 
 
-def _pair_by_name(a: _Tensors, b: _Tensors) -> _Pairing:
+def _pair_by_name(a: Tensors, b: Tensors) -> _Pairing:
     """Pair equal names. A tensor that has an alias is paired once, under either of its names."""
     unique_a = one_name_each(a)
     unique_b = one_name_each(b)
@@ -74,7 +71,7 @@ def _pair_by_name(a: _Tensors, b: _Tensors) -> _Pairing:
     return _extended(_Pairing({}, unique_a, unique_b), pairs)
 
 
-def _pair_by_prefix(a: _Tensors, b: _Tensors) -> dict[str, str]:
+def _pair_by_prefix(a: Tensors, b: Tensors) -> dict[str, str]:
     """Pair the names that differ by the commonest prefix, such as DataParallel's `module.`."""
     with_prefix_in_a = _pair_prefixed(a, b)
     with_prefix_in_b = _pair_prefixed(b, a)
@@ -83,7 +80,7 @@ def _pair_by_prefix(a: _Tensors, b: _Tensors) -> dict[str, str]:
     return {name_a: name_b for name_b, name_a in with_prefix_in_b.items()}
 
 
-def _pair_prefixed(prefixed: _Tensors, plain: _Tensors) -> dict[str, str]:
+def _pair_prefixed(prefixed: Tensors, plain: Tensors) -> dict[str, str]:
     """Map names of `prefixed` to names of `plain`, by removing the prefix that pairs the most."""
     votes: Counter[str] = Counter()
     for name, tensor in prefixed.items():
@@ -97,7 +94,7 @@ def _pair_prefixed(prefixed: _Tensors, plain: _Tensors) -> dict[str, str]:
     return {prefix + name: name for name in plain if prefix + name in prefixed}
 
 
-def _pair_by_values(a: _Tensors, b: _Tensors) -> dict[str, str]:
+def _pair_by_values(a: Tensors, b: Tensors) -> dict[str, str]:
     """Pair tensors that hold the same values, in whatever order and shape."""
     # A tensor is read only if the other side has a tensor of its size.
     sizes_in_a = {tensor.size for tensor in a.values() if tensor.size}
@@ -205,7 +202,7 @@ def _checked_tolerance(atol: float, rtol: float) -> Tolerance:
     return Tolerance(atol, rtol)
 
 
-def _diff_tensors(a: _Tensors, b: _Tensors, tolerance: Tolerance) -> Diff:
+def _diff_tensors(a: Tensors, b: Tensors, tolerance: Tolerance) -> Diff:
     pairing = _pair_tensors(a, b)
     comparisons = []
     differences = []
@@ -234,9 +231,9 @@ def _diff_tensors(a: _Tensors, b: _Tensors, tolerance: Tolerance) -> Diff:
     )
 
 
-def _names_with_constants_last(tensors: _Tensors) -> tuple[str, ...]:
+def _names_with_constants_last(tensors: Tensors) -> tuple[str, ...]:
     """A graph has so many constants that they would hide a missing weight."""
-    return tuple(sorted(tensors, key=lambda name: is_graph_constant(tensors[name])))
+    return tuple(sorted(tensors, key=lambda name: is_constant(tensors[name].attrs)))
 
 
 def _are_comparable(a: Tensor, b: Tensor) -> bool:
@@ -283,7 +280,7 @@ def _explain_renaming(name_a: str, name_b: str) -> str:
     return "the same values under another name"
 
 
-def _explain_mix_ups(differences: list[Difference], a: _Tensors, b: _Tensors) -> list[Difference]:
+def _explain_mix_ups(differences: list[Difference], a: Tensors, b: Tensors) -> list[Difference]:
     """Explain each tensor whose values B holds in another order, or under another tensor's name."""
     unexplained = [difference for difference in differences if difference.cause is None]
     holders_in_b = _pair_by_values(

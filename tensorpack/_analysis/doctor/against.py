@@ -15,14 +15,14 @@ from tensorpack._analysis.doctor.report import (
     type_text,
 )
 from tensorpack._analysis.doctor.search import Match, find_distinctive, find_in_gaps
-from tensorpack._analysis.values import is_graph_constant, rounded
+from tensorpack._analysis.values import rounded
 from tensorpack._base.dtypes import BY_NAME, STRING
 from tensorpack._base.notes import shape_text
 from tensorpack._formats.raw.crlf import Restored, added_returns
 from tensorpack._formats.raw.text import Numbers
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Tensor, from_elements, order_matters
+from tensorpack._tensor.core import Tensor, from_elements, is_constant, order_matters
 from tensorpack._tensor.transforms.names import one_name_each
 
 _FLOAT32 = BY_NAME["float32"]
@@ -111,7 +111,7 @@ def _searchable_tensors(model: Source, *, in_text: bool) -> dict[str, Tensor]:
     """The model's parameters, less those that such a dump cannot hold."""
     searchable = {}
     for name, tensor in one_name_each(model.tensors).items():
-        if not tensor.size or tensor.dtype is STRING or is_graph_constant(tensor):
+        if not tensor.size or tensor.dtype is STRING or is_constant(tensor.attrs):
             continue
         if in_text and tensor.dtype.kind == "complex":
             continue

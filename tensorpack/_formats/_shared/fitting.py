@@ -8,7 +8,7 @@ import numpy as np
 from tensorpack._base.dtypes import BY_NAME, Array, DType
 from tensorpack._base.errors import refusal
 from tensorpack._base.notes import NoteLog, Topic
-from tensorpack._tensor.core import Tensor, from_elements, read_elements
+from tensorpack._tensor.core import Tensor, elementwise
 from tensorpack._tensor.transforms.names import ties
 
 _COMMON_TYPES = {"float": "float32", "int": "int8", "uint": "uint8"}
@@ -95,11 +95,10 @@ def common_type(dtype: DType) -> DType:
 def widened(tensor: Tensor, wider: DType) -> Tensor:
     """A tensor in a type that holds each of its values, with its order, attributes and ties."""
 
-    def elements(start: int, stop: int) -> Array:
-        values = read_elements(tensor, start, stop)
+    def widen(values: Array) -> Array:
         with np.errstate(invalid="ignore"):  # NumPy warns when it casts a signalling NaN.
             if not tensor.dtype.in_numpy:  # ml_dtypes cannot cast between all of its own types.
                 values = values.astype(common_type(tensor.dtype).numpy)
             return values.astype(wider.numpy, copy=False)
 
-    return tensor.derive(from_elements(wider, tensor.shape, elements, tensor.order), wider.code)
+    return tensor.derive(elementwise(tensor, wider, widen), wider.code)

@@ -24,11 +24,10 @@ from tensorpack._tensor.core import (
     ReadInto,
     Shape,
     Tensor,
-    from_elements,
+    elementwise,
     from_strings,
     order_matters,
     read_bytes,
-    read_elements,
     stored,
 )
 from tensorpack._tensor.orders import transposed
@@ -216,11 +215,7 @@ def _plain_field(
 def _from_a_byte_each(read_into: ReadInto, dtype: DType, shape: Shape, order: Order) -> Tensor:
     """The tensor for an array of a type such as int4, of which NumPy has one element in a byte."""
     codes = stored(read_into, 0, _BYTE, shape, order=order)
-
-    def elements(start: int, stop: int) -> Array:
-        return read_elements(codes, start, stop).view(dtype.numpy)
-
-    return from_elements(dtype, shape, elements, order)
+    return elementwise(codes, dtype, lambda values: values.view(dtype.numpy))
 
 
 def _strings(

@@ -13,7 +13,15 @@ from tensorpack._formats._shared.fitting import common_type
 from tensorpack._formats.onnx.graph import GraphValue
 from tensorpack._formats.onnx.source import ListedNames
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Shape, Tensor, element_chunks, from_elements, read_elements
+from tensorpack._tensor.core import (
+    Shape,
+    Tensor,
+    Tensors,
+    element_chunks,
+    from_elements,
+    is_constant,
+    read_elements,
+)
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.quantized import QUANTIZED_SUFFIX
 
@@ -49,13 +57,8 @@ def find_edits(model: Source, names: ListedNames, given: Mapping[str, Tensor]) -
     edited: dict[GraphValue, Tensor] = {}
     for value, all_names in names_by_owner.items():
         old = model.tensors[all_names[0]]
-        candidates = {}
-        for name in all_names:
-            if name in given:
-                candidates[name] = fitted(model, name, given[name], old)
-                if given[name].dtype is not old.dtype or given[name].shape != old.shape:
-                    edits.fitted.append(name)
-        if not candidates and old.attrs.get("role") != "constant":
+        candidates = fitted_candidates(model, given, all_names, old, edits.fitted)
+        if not candidates and not is_constant(old.attrs):
             edits.absent.append(names[value][-1])
 
         new = new_tensor(model, candidates, old, aliases=names[value][1:])
@@ -69,6 +72,22 @@ def find_edits(model: Source, names: ListedNames, given: Mapping[str, Tensor]) -
         if not _same_edit(new, inherited):
             edits.new_tensors[value] = new or old
     return edits
+
+
+def fitted_candidates(
+    model: Source, given: Tensors, names: Sequence[str], old: Tensor, refitted: list[str]
+) -> dict[str, Tensor]:
+    """What was given under any of one tensor's names, in that tensor's type and shape.
+
+    The names that came in another type or shape are added to `refitted`.
+    """
+    candidates = {}
+    for name in names:
+        if name in given:
+            candidates[name] = _fitted(model, name, given[name], old)
+            if given[name].dtype is not old.dtype or given[name].shape != old.shape:
+                refitted.append(name)
+    return candidates
 
 
 def edit_notes(
@@ -177,7 +196,7 @@ def _equal(first: Tensor, second: Tensor) -> bool:
     return all(left.tobytes() == right.tobytes() for left, right in pairs)
 
 
-def fitted(model: Source, name: str, given: Tensor, old: Tensor) -> Tensor:
+def _fitted(model: Source, name: str, given: Tensor, old: Tensor) -> Tensor:
     """`given` in the model's type and shape.
 
     MATLAB drops trailing dimensions of 1, and widens the types that it lacks. Those two changes are

@@ -23,7 +23,7 @@ from tensorpack._formats.onnx.skeleton import Skeleton
 from tensorpack._formats.onnx.tensors import TensorDecoder
 from tensorpack._source.collector import collector_paused
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Attrs, Tensor
+from tensorpack._tensor.core import Attrs, Tensor, is_constant
 from tensorpack._tensor.layer import Layer, Role
 from tensorpack._tensor.transforms.quantized import QUANTIZED_SUFFIX
 
@@ -127,7 +127,7 @@ def _values_to_list(
     listed = {}
     for value in graph.stored:
         # An Identity's output gets a name only where it is a weight of some other node.
-        is_used_as_weight = bool(value.users) and attrs[value].get("role") != "constant"
+        is_used_as_weight = bool(value.users) and not is_constant(attrs[value])
         if value.copy_of is None or value in recognised or is_used_as_weight:
             listed[value] = attrs[value]
         if value in quantization.implied_scales:

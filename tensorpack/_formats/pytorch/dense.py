@@ -21,7 +21,7 @@ from tensorpack._formats.pytorch.storages import Storage, checked_count, dtype_f
 from tensorpack._source.graph import Omitted, TensorLeaf
 from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
-from tensorpack._tensor.core import ByteOrder, Shape, Tensor, from_elements, read_elements, stored
+from tensorpack._tensor.core import ByteOrder, Shape, Tensor, elementwise, stored
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.views import axis_order, elements_reached, is_dense, strided
 from tensorpack._tpk.tree import labels
@@ -183,21 +183,21 @@ def converted(
 def _with_lazy_signs(tensor: Tensor, flags: dict[str, Any]) -> Tensor:
     """Torch conjugates or negates a view by setting a flag, and leaves the storage as it is."""
     if flags.get("conj") is True and tensor.dtype.kind == "complex":
-        tensor = _elementwise(tensor, np.conjugate)
+        tensor = _with_ufunc(tensor, np.conjugate)
     if flags.get("neg") is True:
         if tensor.dtype.kind == "bool":
             raise ValueError("a tensor of bools is negated")
-        tensor = _elementwise(tensor, np.negative)
+        tensor = _with_ufunc(tensor, np.negative)
     return tensor
 
 
-def _elementwise(tensor: Tensor, function: np.ufunc) -> Tensor:
-    def elements(start: int, stop: int) -> Array:
+def _with_ufunc(tensor: Tensor, function: np.ufunc) -> Tensor:
+    def apply(values: Array) -> Array:
         with np.errstate(all="ignore"):
-            result: Array = function(read_elements(tensor, start, stop))
+            result: Array = function(values)
         return result
 
-    made = from_elements(tensor.dtype, tensor.shape, elements, tensor.order)
+    made = elementwise(tensor, tensor.dtype, apply)
     return tensor.derive(made, function)
 
 
@@ -205,11 +205,11 @@ def _from_complex32(words: Tensor, byteorder: ByteOrder) -> Tensor:
     """complex64 from 32-bit words, each of which holds two float16 values."""
     mark = ">" if byteorder == "big" else "<"
 
-    def elements(start: int, stop: int) -> Array:
-        as_in_file = read_elements(words, start, stop).astype(f"{mark}u4")
+    def widen(values: Array) -> Array:
+        as_in_file = values.astype(f"{mark}u4")
         return as_in_file.view(f"{mark}f2").astype(np.float32).view(np.complex64)
 
-    made = from_elements(BY_NAME["complex64"], words.shape, elements, words.order)
+    made = elementwise(words, BY_NAME["complex64"], widen)
     return words.derive(made, "complex64")
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from tensorpack._base.errors import TensorPackError
+from tensorpack._base.notes import first_few
 from tensorpack._formats._shared.zip import Archive, open_archives
 from tensorpack._formats.pytorch import legacy, zipped
 from tensorpack._formats.pytorch.describe import add_value
@@ -92,11 +93,9 @@ def _other_zip_error(archive: Archive) -> TensorPackError:
         if any(re.fullmatch(known.member_pattern, path) for path in archive.members):
             cause = f"this is {known.title}, which tensorpack does not read"
             return archive.source.error(cause, "wrong_format", known.advice)
-    shown = [f"{path!r:.80}" for path in list(archive.members)[:_NAMES_SHOWN]]
-    if len(archive.members) > _NAMES_SHOWN:
-        shown.append("...")
+    shown = first_few(list(archive.members), _NAMES_SHOWN, "{!r:.80}".format)
     return archive.source.error(
-        f"this is a zip archive of {', '.join(shown)}, and neither a PyTorch nor an .npz file",
+        f"this is a zip archive of {shown}, and neither a PyTorch nor an .npz file",
         "wrong_format",
         "Extract it first, and give the file that is inside.",
     )

@@ -14,7 +14,7 @@ import numpy as np
 from tensorpack._base.dtypes import DTYPES, Array, DType, lookup
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Topic
-from tensorpack._tensor.core import Tensor, from_elements, read_elements
+from tensorpack._tensor.core import Tensor, from_elements, is_constant, read_elements
 from tensorpack._tensor.transforms.quantized import is_marked_as_scale, scale_names
 
 # float8_e8m0fnu has neither a zero nor a sign.
@@ -59,7 +59,7 @@ def float_type(given: Any) -> DType:
 
 def _is_other_float(tensor: Tensor, dtype: DType) -> bool:
     is_float = tensor.dtype.kind == "float"
-    return is_float and tensor.dtype is not dtype and tensor.attrs.get("role") != "constant"
+    return is_float and tensor.dtype is not dtype and not is_constant(tensor.attrs)
 
 
 def _is_cast(tensor: Tensor, dtype: DType) -> bool:

@@ -14,9 +14,9 @@ import numpy as np
 from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._tensor.chunks import CHUNK_BYTES
-from tensorpack._tensor.core import Attrs, Tensor, read_bytes
+from tensorpack._tensor.core import Attrs, Tensor, Tensors, read_bytes
 from tensorpack._tensor.orders import arranged
-from tensorpack._tensor.transforms.names import Tensors, aliases
+from tensorpack._tensor.transforms.names import aliases
 
 # Takes a name, its old tensor and its new tensor, and gives the attributes that it is to have.
 ChooseAttrs = Callable[[str, Tensor, Tensor], Attrs]

@@ -8,12 +8,11 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from tensorpack._base.errors import not_found, refusal
-from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.core import Tensor, Tensors, is_constant
 
-Tensors: TypeAlias = Mapping[str, Tensor]
 QUANTIZER = ("quant_scale", "quant_zero_point")
 REFERENCES = ("alias_of", *QUANTIZER)  # the attributes whose values are names of tensors
 _WILDCARD = re.compile(r"[*?\[]")
@@ -129,7 +128,7 @@ def select(
 
 def without_constants(tensors: Tensors) -> dict[str, Tensor]:
     """The tensors whose role is not `constant`, and any scales and zero points that they need."""
-    wanted = {name for name, tensor in tensors.items() if tensor.attrs.get("role") != "constant"}
+    wanted = {name for name, tensor in tensors.items() if not is_constant(tensor.attrs)}
     wanted |= _quantizers_of(tensors, wanted)
     return keep(tensors, (name for name in tensors if name in wanted))
 

@@ -9,9 +9,9 @@ import numpy as np
 from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import refusal
-from tensorpack._tensor.core import Tensor, from_elements, read_elements
+from tensorpack._tensor.core import Tensor, Tensors, from_elements, read_elements
 from tensorpack._tensor.orders import arranged
-from tensorpack._tensor.transforms.names import Tensors, aliases, matching
+from tensorpack._tensor.transforms.names import aliases, matching
 
 _TYPES_WITHOUT_ZERO = ("string", "float8_e8m0fnu")
 

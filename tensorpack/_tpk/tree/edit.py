@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tensorpack._base.dtypes import STRING
-from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.core import Tensor, Tensors
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
 from tensorpack._tpk.tree.nodes import (
@@ -19,8 +19,6 @@ from tensorpack._tpk.tree.nodes import (
     tensor_names,
     tensor_node,
 )
-
-Tensors = Mapping[str, Tensor]
 
 _REMOVED = TreeNode(Kind.NONE)
 

@@ -223,6 +223,7 @@ OBJECTS_AS_METADATA = Topic(
     "Left {count} object arrays out of the tensors (their plain values count as metadata)",
 )
 _NUMBER_TYPES = {bool: "bool", int: "int64", float: "float64"}
+_BYTES_FOR_A_VALUE = 500  # roughly what a value takes in memory, on its way into a tree
 _INT64_VALUES = range(-(2**63), 2**63)
 
 
@@ -346,6 +347,8 @@ def _real_array(source: Source, pickled: PickledArray) -> Array:
 def _fill(source: Source, column: Array, items: list[Any]) -> None:
     """Give each row of an array its item. The item of a structured element is a tuple."""
     if column.ndim == 1 and column.dtype.names is not None:
+        # All the rows may be one shared tuple, and all the arrays of one vast type.
+        source.count_output((len(items) + 1) * len(column.dtype.names) * _BYTES_FOR_A_VALUE)
         for position, name in enumerate(column.dtype.names):
             _fill(source, column[name], [item[position] for item in items])
         return

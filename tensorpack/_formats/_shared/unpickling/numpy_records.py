@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -98,10 +98,67 @@ def element_value(value: Any) -> Any:
 # Types.
 
 
+class _Type(NamedTuple):
+    """A type, and how large it is once its shared parts are written out."""
+
+    dtype: np.dtype[Any] | None  # None if the type is unknown or too large
+    field_count: int = 0
+    depth: int = 0
+
+
 def dtype_of(record: Any) -> np.dtype[Any] | None:
     """The type that a record stands for, or None if the type is unknown or too large."""
-    may_have_parts = type(record) is Record and record.name == "numpy.dtype"
-    return _CompoundTypes().read(record, depth=0) if may_have_parts else simple_dtype_of(record)
+    return _type_of(record, holders=0).dtype
+
+
+def _type_of(record: Any, holders: int) -> _Type:
+    """`holders` counts the types around this one, since a record may hold itself."""
+    if type(record) is not Record or record.name != "numpy.dtype":
+        return _Type(simple_dtype_of(record))
+    if record.meaning is None and holders <= _DEEPEST_TYPE:
+        _version, _byteorder, subarray, names, *_ = record.state
+        if subarray is not None:
+            record.meaning = _with_axes(_type_of(subarray[0], holders + 1), integers(subarray[1]))
+        elif names is not None:
+            record.meaning = _structured(record, holders)
+        else:
+            record.meaning = _Type(simple_dtype_of(record))
+    found: _Type = record.meaning or _Type(None)
+    return found if found.depth <= _DEEPEST_TYPE else _Type(None)
+
+
+def _with_axes(element: _Type, axes: Shape) -> _Type:
+    if element.dtype is None:
+        return element
+    return _Type(np.dtype((element.dtype, axes)), element.field_count, element.depth + 1)
+
+
+def _structured(record: Record, holders: int) -> _Type:
+    _version, _byteorder, _subarray, names, stated_fields, *numbers = record.state
+    size, _alignment, flags = integers(numbers[:3])
+    if not set(map(type, names)) <= {str}:
+        return _Type(None)
+
+    fields = fields_of(stated_fields)
+    layout: Any = {"names": names, "formats": [], "offsets": [], "titles": [], "itemsize": size}
+    inner_types = []
+    for name in names:
+        type_record, offset, *rest = fields[name]
+        title = rest[0] if rest else None
+        inner = _type_of(type_record, holders + 1)
+        if inner.dtype is None or not (title is None or type(title) is str):
+            return _Type(None)
+        inner_types.append(inner)
+        layout["formats"].append(inner.dtype)
+        layout["offsets"] += integers([offset])
+        layout["titles"].append(title)
+
+    inner_count = sum(inner.field_count for inner in inner_types)
+    if inner_count > _MOST_INNER_FIELDS:
+        return _Type(None)
+    depth = 1 + max((inner.depth for inner in inner_types), default=0)
+    dtype = np.dtype(layout, align=bool(flags & _ALIGNED_FLAG))
+    return _Type(dtype, len(names) + inner_count, depth)
 
 
 def simple_dtype_of(record: Any) -> np.dtype[Any] | None:
@@ -138,45 +195,6 @@ def _variable_text(options: tuple[Any, ...]) -> np.dtype[Any] | None:
     if options != (1,) or not hasattr(np.dtypes, "StringDType"):
         return None
     return np.dtype(labels.VARIABLE_TEXT)
-
-
-class _CompoundTypes:
-    """Reads one type that has fields or axes, within the limits on its size."""
-
-    def __init__(self) -> None:
-        self._inner_fields = 0
-
-    def read(self, record: Any, depth: int) -> np.dtype[Any] | None:
-        if type(record) is not Record or record.name != "numpy.dtype" or depth > _DEEPEST_TYPE:
-            return None
-        _version, _byteorder, subarray, names, *_ = record.state
-        if subarray is None:
-            return simple_dtype_of(record) if names is None else self._structured(record, depth)
-        element_record, axes = subarray
-        element = self.read(element_record, depth + 1)
-        return None if element is None else np.dtype((element, integers(axes)))
-
-    def _structured(self, record: Record, depth: int) -> np.dtype[Any] | None:
-        _version, _byteorder, _subarray, names, stated_fields, size, *extras = record.state
-        if depth > 0:
-            self._inner_fields += len(names)
-        if self._inner_fields > _MOST_INNER_FIELDS or not set(map(type, names)) <= {str}:
-            return None
-
-        fields = fields_of(stated_fields)
-        layout: Any = {"names": names, "formats": [], "offsets": [], "titles": []}
-        for name in names:
-            type_record, offset, *rest = fields[name]
-            title = rest[0] if rest else None
-            field_type = self.read(type_record, depth + 1)
-            if field_type is None or not (title is None or type(title) is str):
-                return None
-            layout["formats"].append(field_type)
-            layout["offsets"] += integers([offset])
-            layout["titles"].append(title)
-        (layout["itemsize"], _alignment, flags) = integers([size, *extras[:2]])
-        structured: np.dtype[Any] = np.dtype(layout, align=bool(flags & _ALIGNED_FLAG))
-        return structured
 
 
 def element_size(record: Any) -> int | None:

@@ -44,6 +44,7 @@ class Record:
     state: Any = None  # the argument of `__setstate__`, which is usually a dict of attributes
     items: list[Any] = field(default_factory=list)  # what is appended or added
     pairs: list[tuple[Any, Any]] = field(default_factory=list)  # what is set by key
+    meaning: Any = None  # what a reader has made of the record, kept since many may share it
 
     @property
     def name(self) -> str:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from tensorpack._base.dtypes import BY_NAME, DType
-from tensorpack._base.notes import Note, Topic, summarize
+from tensorpack._base.notes import Note, Topic, first_few, summarize
 from tensorpack._formats.onnx.edits import edit_notes
 from tensorpack._formats.onnx.schema import Message, proto_classes
 from tensorpack._formats.torch7.export.find import find_network
@@ -78,7 +78,9 @@ def convert(
     traced = tracer.with_shapes(shapes) if shapes else tracer.without_shapes()
     model, initializers = _onnx_model(traced)
 
-    ends = f"The model takes {_shapes_text(traced.inputs)} and gives {_shapes_text(traced.outputs)}"
+    takes = first_few(traced.inputs, _SHAPES_SHOWN)
+    gives = first_few(traced.outputs, _SHAPES_SHOWN)
+    ends = f"The model takes {takes} and gives {gives}"
     notes = [Note("converted", ends), *traced.graph.log.notes()]
     if edited is not None:
         notes += edit_notes(weights.changed, weights.fitted, weights.absent)
@@ -86,13 +88,6 @@ def convert(
     if dtype is None and model_dtype.name == "float64":
         notes.append(_STILL_DOUBLE)
     return Converted(model, initializers, model_dtype, notes)
-
-
-def _shapes_text(values: list[Value]) -> str:
-    shown = [str(value) for value in values[:_SHAPES_SHOWN]]
-    if len(values) > _SHAPES_SHOWN:
-        shown.append("...")
-    return ", ".join(shown)
 
 
 # Make a traced graph an ONNX model, whose initializers have no values yet.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tensorpack._base.dtypes import BY_NAME, DType
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.names import dotted
+from tensorpack._base.notes import first_few
 from tensorpack._formats._shared.outline import Held, each_once
 from tensorpack._formats.torch7.export.classes import CLASSES
 from tensorpack._formats.torch7.export.faults import INSTEAD_OF_EXPORT
@@ -134,8 +135,7 @@ def _no_such_module(source: Source, key: str, networks: Mapping[str, Table]) -> 
 
 
 def _listed(networks: Mapping[str, Table]) -> str:
-    shown = [f"{path!r:.100}" for path in list(networks)[:_NETWORKS_SHOWN]]
-    return ", ".join(shown) + (", ..." if len(networks) > _NETWORKS_SHOWN else "")
+    return first_few(list(networks), _NETWORKS_SHOWN, "{!r:.100}".format)
 
 
 def _check_classes(source: Source, modules: list[tuple[str, Table]]) -> None:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
 from tensorpack._base.dtypes import DType
-from tensorpack._formats.onnx.edits import check_names, fitted, new_tensor
+from tensorpack._formats.onnx.edits import check_names, fitted_candidates, new_tensor
 from tensorpack._formats.torch7.describe import view_tensor
 from tensorpack._formats.torch7.objects import View
 from tensorpack._source.names import valid_name
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.core import Tensor, is_constant
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.cast import cast
 
@@ -39,13 +39,8 @@ class Weights:
             old = arranged(self.source.tensors[names[0]])
             if any(name in given and given[name].dtype is dtype for name in names):
                 old = cast(old, dtype, self.source.name, f"tensor {names[0]!r}")
-            candidates = {}
-            for name in names:
-                if name in given:
-                    candidates[name] = fitted(self.source, name, given[name], old)
-                    if given[name].dtype is not old.dtype or given[name].shape != old.shape:
-                        self.fitted.append(name)
-            if not candidates and old.attrs.get("role") != "constant":
+            candidates = fitted_candidates(self.source, given, names, old, self.fitted)
+            if not candidates and not is_constant(old.attrs):
                 self.absent.append(names[0])
             new = new_tensor(self.source, candidates, old, aliases=names)
             if new is not None:
@@ -83,6 +78,6 @@ class Weights:
             for tie, names in self._names.items()
             if tie not in self._settings
             and not any(name in used for name in names)
-            and self.source.tensors[names[0]].attrs.get("role") != "constant"
+            and not is_constant(self.source.tensors[names[0]].attrs)
             and self.source.tensors[names[0]].size
         ]

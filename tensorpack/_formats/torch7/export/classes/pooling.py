@@ -91,12 +91,16 @@ def _max_pool(module: Module, batch: Value, window: Window) -> Value:
     return _pool("MaxPool", padded, unpadded, no_pads, dilations=window.dilations)
 
 
-def max_pooling(axes: str) -> Forward:
+def _pooling(pool: Callable[[Module, Value, Window], Value], axes: str) -> Forward:
     def forward(module: Module, x: Value) -> Value:
         batch = expect.batch(x, "C", *axes)
-        return ops.in_rank_of(_max_pool(module, batch, _window(module, axes)), x)
+        return ops.in_rank_of(pool(module, batch, _window(module, axes)), x)
 
     return on_tensor(forward)
+
+
+def max_pooling(axes: str) -> Forward:
+    return _pooling(_max_pool, axes)
 
 
 @on_tensor
@@ -154,11 +158,7 @@ def _average_pool(module: Module, batch: Value, window: Window) -> Value:
 
 
 def average_pooling(axes: str) -> Forward:
-    def forward(module: Module, x: Value) -> Value:
-        batch = expect.batch(x, "C", *axes)
-        return ops.in_rank_of(_average_pool(module, batch, _window(module, axes)), x)
-
-    return on_tensor(forward)
+    return _pooling(_average_pool, axes)
 
 
 @on_tensor
