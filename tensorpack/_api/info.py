@@ -54,15 +54,15 @@ def info(path: Location, *, storage_options: StorageOptions = None) -> Listing:
     ('conv1.weight', 'float32', (4, 3, 3, 2))
     """
     with open_source(path, SourceOptions(storage_options=storage_options)) as source:
-        summary = source.summary()
-        listed = _entries(source, summary.infos)
+        inventory = source.inventory()
+        listed = _entries(source, inventory.infos)
         return Listing(
             format=source.format,
             size=source.bytes_in,
             parameters=_parameter_count(listed),
-            metadata=summary.metadata,
+            metadata=inventory.metadata,
             tensors=listed,
-            notes=tuple(summary.notes),
+            notes=tuple(inventory.notes),
         )
 
 

@@ -87,9 +87,8 @@ def _format_of_zip(archive: "Archive") -> str:
         claims = abilities_of(row.name).claims_zip if row.zipped else None
         if claims is not None and claims(archive):
             return row.name
-    return (
-        "pytorch"  # Its reader refuses a zip that no format claims, and says what it seems to be.
-    )
+    # PyTorch's reader refuses a zip that no format claims, and says what it seems to be.
+    return "pytorch"
 
 
 def _chosen_by_extension(source: Source) -> bool:

@@ -1,14 +1,13 @@
 """A .tpk as a source."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Note, summarize
 from tensorpack._formats.table import Abilities
 from tensorpack._io.input import Input
-from tensorpack._source.source import Source, SourceOptions, Summary
+from tensorpack._source.source import Inventory, Source, SourceOptions
 from tensorpack._tensor.core import AttrValue, Tensor
 from tensorpack._tpk.reading.tpk_file import LATER_ATTRIBUTES_LEFT_OUT, Contents, TpkFile
 from tensorpack._tpk.tree.table import stored_tree
@@ -27,19 +26,23 @@ class _TpkSource(Source):
         super().__init__(file, options)
         file.watched = False  # the file's checksums show any change
         self._tpk = TpkFile(file)
+        self._known_contents: Contents | None = None
         self.has_structure = self._tpk.index.tree_entry() is not None
         if options.tree:
             self.tree = stored_tree(self._tpk.index)
 
-    @cached_property
+    @property
     def _contents(self) -> Contents:
-        return self._tpk.contents()
+        # In Python 3.11 a `cached_property` holds a lock, which a forked child could inherit.
+        if self._known_contents is None:
+            self._known_contents = self._tpk.contents()
+        return self._known_contents
 
-    @cached_property
+    @property
     def tensors(self) -> dict[str, Tensor]:
         return self._contents.tensors
 
-    @cached_property
+    @property
     def metadata(self) -> dict[str, AttrValue]:
         return self._contents.metadata
 
@@ -61,10 +64,10 @@ class _TpkSource(Source):
     def arrays(self, names: Sequence[str] | None) -> dict[str, Array]:
         return self._tpk.load(names)
 
-    def summary(self) -> Summary:
+    def inventory(self) -> Inventory:
         infos = {name: self._tpk.info(entry) for name, entry in self._tpk.named_entries()}
         notes = [_HAS_TREE] if self.has_structure else []
-        return Summary(infos, self._tpk.index.attributes(None), notes)
+        return Inventory(infos, self._tpk.index.attributes(None), notes)
 
 
 ABILITIES = Abilities(open=_TpkSource)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -86,7 +85,7 @@ _NAME_UNFIT = Topic(
 NAME_CHANGES = (_NAME_TAKEN, _NAME_UNFIT)
 
 
-class Summary(NamedTuple):
+class Inventory(NamedTuple):
     """What a file says of itself, whether or not its tensors can be decoded."""
 
     infos: dict[str, TensorInfo]
@@ -103,6 +102,7 @@ class Source:
     def __init__(self, file: Input, options: SourceOptions) -> None:
         self.file = file
         self.name = file.name
+        self.stem = Path(self.name).stem.strip("<>") or "tensor"  # for a tensor that has no name
         self.options = options
         self.format = ""
         self.inputs = [file]
@@ -113,6 +113,10 @@ class Source:
         self.tree_parts: list[tuple[str, TreeNode]] = []
         self.tree: TreeNode | None = None
         self.resources = ExitStack()  # closed with the source
+        self._tensors: dict[str, Tensor] = {}
+        self._metadata: dict[str, AttrValue] = {}
+        self._tensor_names = UniqueNames(self._tensors.__contains__, _numbered)
+        self._metadata_keys = UniqueNames(self._metadata.__contains__, _numbered)
         self._counted_ties: set[Hashable] = set()
         self._sound_shapes: set[Shape] = set()
         self._files_beside: dict[str, Input] = {}
@@ -122,14 +126,14 @@ class Source:
 
     # What the file holds. A .tpk answers the same from its index: see `_formats.tpk`.
 
-    @cached_property
+    @property
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor. If one is `undecodable`, that is refused."""
-        return {}
+        return self._tensors
 
-    @cached_property
+    @property
     def metadata(self) -> dict[str, AttrValue]:
-        return {}
+        return self._metadata
 
     @property
     def listed(self) -> Mapping[str, Tensor]:
@@ -161,9 +165,9 @@ class Source:
         """The values of `chosen`, read on threads. Tied names get one array."""
         return read_all(self.chosen(names), self.file.workers)
 
-    def summary(self) -> Summary:
+    def inventory(self) -> Inventory:
         infos = {name: _info_of(tensor) for name, tensor in self.tensors.items()}
-        return Summary(infos, self.metadata, self.notes)
+        return Inventory(infos, self.metadata, self.notes)
 
     def _missing_name_error(self, name: str) -> TensorPackError:
         """The error for a name that is no tensor, with the reason if it had to be left out."""
@@ -181,24 +185,11 @@ class Source:
         wanted = set(names)
         return [note for note in losses if not wanted.isdisjoint(note.names)]
 
-    @cached_property
-    def stem(self) -> str:
-        """The name of a tensor that has none."""
-        return Path(self.name).stem.strip("<>") or "tensor"
-
     @property
     def notes(self) -> list[Note]:
         return self.log.notes()
 
     # Filling in.
-
-    @cached_property
-    def _tensor_names(self) -> UniqueNames:
-        return UniqueNames(self.tensors.__contains__, _numbered)
-
-    @cached_property
-    def _metadata_keys(self) -> UniqueNames:
-        return UniqueNames(self.metadata.__contains__, _numbered)
 
     def report(self, topic: Topic, name: str) -> None:
         """Add `name` to the summary's line on `topic`."""
@@ -210,7 +201,7 @@ class Source:
         Bytes of a name that are not UTF-8 are given as `surrogateescape` decodes them.
         """
         self.check_shape(name, tensor.shape)
-        if len(self.tensors) >= MAX_TENSORS:
+        if len(self._tensors) >= MAX_TENSORS:
             raise self.error(f"it has more than {MAX_TENSORS:,} tensors", "limit", "Split it.")
         if tensor.tie is None:
             self.count_output(tensor.nbytes)
@@ -218,10 +209,10 @@ class Source:
             self._counted_ties.add(tensor.tie)
             self.count_output(tensor.nbytes)
         final_name = valid_name(name) or "_"
-        if final_name != name or name in self.tensors:
+        if final_name != name or name in self._tensors:
             final_name = self._free_name(name, final_name, self._tensor_names)
         self.count_output(len(final_name))
-        self.tensors[final_name] = tensor
+        self._tensors[final_name] = tensor
         return final_name
 
     def add_metadata(self, key: str, value: Any) -> None:
@@ -242,7 +233,7 @@ class Source:
         unreserved = f"_{key}" if key.startswith(RESERVED_PREFIX) else key
         final_key = self._free_name(key, valid_name(unreserved) or "value", self._metadata_keys)
         self.count_output(len(final_key))
-        self.metadata[final_key] = kept
+        self._metadata[final_key] = kept
 
     def _free_name(self, given: str, valid: str, names: UniqueNames) -> str:
         """A free name like `valid`. Any difference from the name that was `given` is reported."""

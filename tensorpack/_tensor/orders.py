@@ -72,7 +72,7 @@ def column_major(tensor: Tensor) -> Tensor:
 
 
 def transposed(tensor: Tensor, axes: Sequence[int], is_read_whole: bool) -> Tensor:
-    """`tensor.transpose(axes)` as a row-major tensor, which is read in order if `is_read_whole`."""
+    """As `row_major`. `is_read_whole` promises that the caller reads from the start to the end."""
     if tensor.dtype is STRING:
         return from_strings(to_array(tensor).transpose(axes))
 

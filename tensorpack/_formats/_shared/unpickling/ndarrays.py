@@ -93,11 +93,7 @@ def describe_array(source: Source, record: Record) -> Vertex | PickledArray | No
         if not extras:
             return array
         edges = [Edge(None, array), *_attribute_edges(extras)]
-    return None if edges is None else Branch(edges, form=partial(_first_form, edges))
-
-
-def _first_form(edges: list[Edge], builder: TreeBuilder) -> TreeNode:
-    return builder.first(edges)
+    return None if edges is None else Branch(edges, form=partial(TreeBuilder.first, edges=edges))
 
 
 def _other_array_edges(record: Record) -> list[Edge] | None:
@@ -105,10 +101,8 @@ def _other_array_edges(record: Record) -> list[Edge] | None:
     match record.name, record.args:
         case _, (Global() as maker, tuple() as args, state, *extras) if maker.name == RECONSTRUCT:
             # JAX and dill hand NumPy's recipe for an array to a function of their own.
-            return [
-                Edge(None, Record(maker, args, state)),
-                *_attribute_edges([*extras, record.state]),
-            ]
+            attributes = _attribute_edges([*extras, record.state])
+            return [Edge(None, Record(maker, args, state)), *attributes]
         case "builtins.tuple", ((str(), Record() as inner),) if inner.name in _ARRAY_MAKERS:
             return [Edge(None, inner)]  # A Paddle tensor, after the name that Paddle made up.
         case "builtins.eval", ("data", Record(pairs=[("data", Record() as inner)])):
@@ -337,9 +331,9 @@ def _real_array(source: Source, pickled: PickledArray) -> Array:
         elements = np.frombuffer(as_bytes(pickled.data), dtype)
         return elements.reshape(pickled.shape, order=pickled.order)
 
-    elements = np.empty(
-        len(pickled.data), dtype if dtype.names is None else dtype.newbyteorder("=")
-    )
+    if dtype.names is not None:
+        dtype = dtype.newbyteorder("=")
+    elements = np.empty(len(pickled.data), dtype)
     _fill(source, elements, pickled.data)
     return elements.reshape(pickled.shape).copy(pickled.order)
 
@@ -355,15 +349,20 @@ def _fill(source: Source, column: Array, items: list[Any]) -> None:
 
     for row, item in enumerate(items):
         if column.ndim > 1:  # a field that is an array itself
-            column[row] = _inner_array(source, item, column.dtype)
+            column[row] = _inner_array(source, item, column.dtype, column.shape[1:])
         elif column.dtype == object:
             column[row] = item
         else:
             column[row] = as_bytes(item) if column.dtype.kind == "S" else element_value(item)
 
 
-def _inner_array(source: Source, item: Any, dtype: np.dtype[Any]) -> Array:
+def _inner_array(source: Source, item: Any, dtype: np.dtype[Any], shape: Shape) -> Array:
     found = array_of(source, item)
-    if found is None or found[0].dtype is None or found[0].dtype.newbyteorder("=") != dtype:
+    if found is None:
+        raise ValueError("a field of a structured array is not an array")
+    inner, _attributes = found
+    if inner.dtype is None or inner.dtype.newbyteorder("=") != dtype or inner.shape != shape:
         raise ValueError("a field of a structured array does not have the field's type")
-    return _real_array(source, found[0])
+    if dtype.kind == "O":
+        source.count_output(math.prod(shape) * _BYTES_FOR_A_VALUE)  # The rows may share one array.
+    return _real_array(source, inner)
