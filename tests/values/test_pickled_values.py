@@ -165,11 +165,21 @@ def test_an_npy_gives_what_numpy_gives():
         assert_same(restored(file.getvalue(), "file.npy"), array)
 
 
-@pytest.mark.torch
-@pytest.mark.filterwarnings("ignore:Sparse", "ignore:.*Split the float4 pairs")
-@pytest.mark.parametrize("make", [test_with_torch.dense_values, test_with_torch.sparse_values])
-def test_each_of_torchs_values(make):
-    torch = pytest.importorskip("torch")
+def through_a_pt(value):
     file = io.BytesIO()
-    torch.save(make(torch), file)
-    assert_same(restored(file.getvalue(), "file.pt"), make(torch))
+    pytest.importorskip("torch").save(value, file)
+    return restored(file.getvalue(), "file.pt")
+
+
+@pytest.mark.torch
+def test_each_of_torchs_dense_values():
+    values = test_with_torch.dense_values(pytest.importorskip("torch"))
+    with warns_of("Split the float4 pairs"):  # as the file's tensor has them
+        assert_same(through_a_pt(values), values)
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_each_of_torchs_sparse_values():
+    values = test_with_torch.sparse_values(pytest.importorskip("torch"))
+    assert_same(through_a_pt(values), values)
