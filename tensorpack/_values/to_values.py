@@ -16,7 +16,7 @@ from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes
-from tensorpack._tpk.tree.table import bad_tree
+from tensorpack._tpk.tree.table import bad_tree, node_data
 from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
 from tensorpack._values.context import Details, Refine, RestoreOptions, Restoring, expect
 
@@ -70,6 +70,22 @@ def _misfit(node: TreeNode, error: Exception) -> str:
     return f"a value of the type {what!r:.80} cannot be built: {reason:.200}"
 
 
+class _ContentNumbers:
+    """Gives nodes the same number if they are equal. A writer need not have made them one node."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[TreeNode | None, int] = {None: 0}
+        self._by_content: dict[Hashable, int] = {}
+
+    def of(self, node: TreeNode | None) -> int:
+        if node is not None and node not in self._by_node:
+            children = tuple(map(self.of, node.children))
+            content = (node.kind, node.label, node_data(node), children, self.of(node.details))
+            unused_number = len(self._by_content) + 1
+            self._by_node[node] = self._by_content.setdefault(content, unused_number)
+        return self._by_node[node]
+
+
 class _Builder:
     """Builds each node's value from the values of its parts, which were added before it."""
 
@@ -78,6 +94,7 @@ class _Builder:
         self._arrays = arrays
         self._restoring = restoring
         self._tied_values: dict[Hashable, Any] = {}
+        self._numbers = _ContentNumbers()
 
     def add(self, node: TreeNode) -> None:
         if node.kind is not Kind.TENSOR:
@@ -85,7 +102,7 @@ class _Builder:
             return
         array = self._arrays[node.value]
         self._restoring.tensor_name = node.value
-        tie = (id(array), node.label, node.details)
+        tie = (id(array), node.label, self._numbers.of(node.details))
         if tie not in self._tied_values:
             self._tied_values[tie] = self._refined(node, array)
         self.values[node] = self._tied_values[tie]

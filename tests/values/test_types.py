@@ -322,3 +322,24 @@ def test_depth_and_size_are_limited(leaf):
             saved(nested(depth, leaf))
     with refused("limit", "1 GiB"):
         saved(nested(60, leaf, copies=2))
+
+
+def test_a_tie_survives_many_other_kinds_of_array_between_its_two_places(tmp_path):
+    weight = np.asfortranarray(np.arange(12.0).reshape(3, 4))
+    between = [np.zeros(length, [("x", "u1")]) for length in range(1, 2000)]
+    state = {"first": weight, "between": between, "second": weight[...]}
+    tensorpack.save(tmp_path / "out.tpk", state)
+
+    restored = tensorpack.restore(tmp_path / "out.tpk")
+
+    assert restored["first"] is restored["second"]
+    assert restored["first"].flags.f_contiguous
+
+
+def test_tied_arrays_keep_their_own_types(tmp_path):
+    counts = np.arange(3)
+    tensorpack.save(tmp_path / "out.tpk", [counts.view("M8[s]"), counts.view("M8[D]")])
+
+    seconds, days = tensorpack.restore(tmp_path / "out.tpk")
+
+    assert (seconds.dtype, days.dtype) == (np.dtype("M8[s]"), np.dtype("M8[D]"))

@@ -41,7 +41,7 @@ ARRAYS_IN_PARTS = (Label.SPARSE, Label.NUMPY_MASKED, Label.NUMPY_STRUCTURED, Lab
 def _details(class_name: str | None = None, **others: Hashable) -> TreeNode | None:
     """The node of the details that are not None or False.
 
-    Equal details share one node, without which tied tensors would come back as two.
+    Equal details mostly share one node, which keeps the tree of many tensors small.
     """
     details = {"class": class_name, **others}
     given = {key: item for key, item in details.items() if item is not None and item is not False}

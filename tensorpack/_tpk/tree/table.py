@@ -72,7 +72,7 @@ def encode_tree(file: str, root: TreeNode) -> bytes:
     numbers: dict[TreeNode | None, int] = {None: 0}
     for node in all_nodes(root):
         label = table.add_scalar(Kind.TEXT, node.label.encode()) if node.label else 0
-        data = _data(node)
+        data = node_data(node)
         if _can_be_shared(node):
             numbers[node] = table.add_scalar(node.kind, data)
         else:
@@ -115,7 +115,8 @@ def _can_be_shared(node: TreeNode) -> bool:
     return is_plain and bool(node.value == node.value)
 
 
-def _data(node: TreeNode) -> bytes:
+def node_data(node: TreeNode) -> bytes:
+    """A node's own value as a table stores it."""
     value = node.value
     match node.kind:
         case Kind.TEXT | Kind.TENSOR:
