@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tensorpack._base.names import dotted
 from tensorpack._base.notes import Note, shape_text
 from tensorpack._formats._shared.outline import Outline
 from tensorpack._formats.opening import detect, open_file, open_source
@@ -152,8 +153,7 @@ class _Describer:
             return TreeEntry(key, kind, f"the same as {self._first_paths[node]}", None, ())
         self._first_paths[node] = path
         parts = tuple(
-            self.part(child, step, f"{path}.{step}" if path else step)
-            for step, child in _shown_entries(node)
+            self.part(child, step, dotted(path, step)) for step, child in _shown_entries(node)
         )
         return TreeEntry(key, kind, _container_text(node), None, parts)
 

@@ -56,9 +56,9 @@ def _describe_octave(source: Source, stored: Group | Dataset) -> Vertex:
     """The vertex of a variable. Anything else keeps its groups and datasets."""
     if isinstance(stored, Group) and _VARIABLE_MARK in stored.attributes:
         with source.parsing("one of Octave's variables"):
-            node = _variable(source, stored)
-        if node is not None:
-            return node
+            vertex = _variable(source, stored)
+        if vertex is not None:
+            return vertex
     return describe_hdf5(stored)
 
 

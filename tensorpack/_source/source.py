@@ -25,6 +25,8 @@ from tensorpack._tpk.layout.plan import check_shape
 from tensorpack._tpk.reading.tpk_file import TensorInfo
 from tensorpack._tpk.tree.nodes import TreeNode
 
+PYTHON_STRING_OVERHEAD = 64  # bytes, roughly; a reader counts this for each string that it makes
+
 # The user's choices on how a source is read.
 
 

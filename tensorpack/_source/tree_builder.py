@@ -62,7 +62,7 @@ class TooDeep(Exception):
 
 
 class TreeBuilder:
-    """Gives the stored node of any value of a tree. A shared container gets one node.
+    """Gives the stored node of any value of a graph. A shared container gets one node.
 
     `named` is what the walk found, under the names that `tensors` has. Any other tensor stays
     lazy, for `name_tensors` to name.
@@ -90,20 +90,20 @@ class TreeBuilder:
 
     def node(self, value: Any, key: str | None = None) -> TreeNode:
         """The stored node of a format's value, or `ABSENT`. `key` is a step of a note's path."""
-        node = self._graph.vertex_of(value)
+        vertex = self._graph.vertex_of(value)
         if key is not None:
             self._path.append(key[:_LONGEST_STEP])
-        if isinstance(node, Branch):
-            stored = self._branch(node)
-        elif isinstance(node, Plain):
-            stored = self._plain(node)
-        elif isinstance(node, TensorLeaf):
-            stored = self._tensor(node)
+        if isinstance(vertex, Branch):
+            node = self._branch(vertex)
+        elif isinstance(vertex, Plain):
+            node = self._plain(vertex)
+        elif isinstance(vertex, TensorLeaf):
+            node = self._tensor(vertex)
         else:
-            stored = self._omitted(node)
+            node = self._omitted(vertex)
         if key is not None:
             self._path.pop()
-        return stored
+        return node
 
     def tensor(self, value: Any) -> Tensor:
         """The tensor of a value that must be one, for a form to make a part of."""

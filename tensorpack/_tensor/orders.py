@@ -51,8 +51,16 @@ def arranged(tensor: Tensor, order: Order = "C", byteorder: ByteOrder = "little"
     if result.byteorder != byteorder and tensor.dtype.word > 1:
         elements = partial(read_elements, result)
         result = from_elements(tensor.dtype, tensor.shape, elements, order, byteorder)
-    values = (tensor.dtype, tensor.shape, result.nbytes, result.read_into, byteorder, order)
-    return Tensor(*values, tensor.attrs, tensor.tie)
+    return Tensor(
+        dtype=tensor.dtype,
+        shape=tensor.shape,
+        nbytes=result.nbytes,
+        read_into=result.read_into,
+        byteorder=byteorder,
+        order=order,
+        attrs=tensor.attrs,
+        tie=tensor.tie,
+    )
 
 
 def row_major(tensor: Tensor, axes: Sequence[int] | None = None) -> Tensor:

@@ -15,7 +15,7 @@ import numpy as np
 from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType, from_numpy
 from tensorpack._base.notes import Topic
-from tensorpack._source.source import Source
+from tensorpack._source.source import PYTHON_STRING_OVERHEAD, Source
 from tensorpack._source.tree_builder import ABSENT
 from tensorpack._tensor.core import (
     CHUNK,
@@ -35,7 +35,6 @@ from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode
 
 _BYTE = BY_NAME["uint8"]
-_PYTHON_STRING_OVERHEAD = 64  # bytes, roughly
 
 _RAW_BYTES = Topic(
     "converted",
@@ -223,7 +222,7 @@ def _strings(
 ) -> Tensor:
     """The tensor for an array of padded text or bytes, which is read whole."""
     count = math.prod(shape)
-    source.check_expansion(count * (_PYTHON_STRING_OVERHEAD + dtype.itemsize))
+    source.check_expansion(count * (PYTHON_STRING_OVERHEAD + dtype.itemsize))
     if dtype.itemsize == 0:
         return from_strings(np.full(shape, "", object))
     padded = read_bytes(stored(read_into, 0, _BYTE, (count * dtype.itemsize,)))

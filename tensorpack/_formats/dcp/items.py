@@ -49,7 +49,7 @@ class Item:
 
 
 def whole_tensor(source: Source, item: Item, piece: Callable[[int], Tensor]) -> Any:
-    """The node of a tensor whose pieces have passed `misfit`. `piece` takes a row's number."""
+    """The vertex of a tensor whose pieces have passed `misfit`. `piece` takes a row's number."""
     torch_type = item.torch_type or ""
     dtype = dtype_for(torch_type)
     if dtype is None:

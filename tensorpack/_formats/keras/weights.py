@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tensorpack._base.dtypes import BY_NAME
+from tensorpack._base.names import dotted
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.hdf5.objects import Dataset, Group, Member, add_objects
 from tensorpack._source.names import valid_text
@@ -117,8 +118,7 @@ def add_weights(source: Source, layers: list[LayerWeights]) -> None:
     for layer in layers:
         attrs = _weight_attributes(layer.config, layer.name, layer.weights)
         for name, tensor in layer.weights.items():
-            full_name = f"{layer.name}.{name}" if layer.name else name
-            source.add(full_name, tensor.with_attrs(**attrs[name]))
+            source.add(dotted(layer.name, name), tensor.with_attrs(**attrs[name]))
 
 
 def add_rest(source: Source, root: Group) -> None:

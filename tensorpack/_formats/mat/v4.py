@@ -65,7 +65,7 @@ def read(source: Source) -> None:
         while position < source.file.size:
             edge, position = _read_variable(source, position)
             edges.append(edge)
-    add_graph(source, read_graph(source, Branch(edges), describe=lambda node: node))
+    add_graph(source, read_graph(source, Branch(edges), describe=lambda vertex: vertex))
 
 
 def _parse_header(data: bytes) -> _Header | None:
@@ -110,10 +110,10 @@ def _read_variable(source: Source, start: int) -> tuple[Edge, int]:
         file.check_range(position, part.nbytes)
         parts.append(part)
         position += part.nbytes
-    return Edge(name, _node(source, header.form, parts)), position
+    return Edge(name, _vertex(source, header.form, parts)), position
 
 
-def _node(source: Source, form: int, parts: list[Tensor]) -> Vertex:
+def _vertex(source: Source, form: int, parts: list[Tensor]) -> Vertex:
     if form == _TEXT:
         return _text(source, parts[0])
     if form == _SPARSE:

@@ -19,7 +19,7 @@ from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Topic
 from tensorpack._formats.mat import elements, values
 from tensorpack._formats.mat.elements import Cursor, Element
-from tensorpack._formats.mat.objects import read_tree_with_objects
+from tensorpack._formats.mat.objects import read_graph_with_objects
 from tensorpack._source.graph import Branch, Edge, Plain, TensorLeaf, Vertex
 from tensorpack._source.nested import add_graph
 from tensorpack._source.source import Source
@@ -120,7 +120,8 @@ def read(source: Source, byteorder: ByteOrder) -> None:
     # A file that was appended to can have several, and MATLAB reads the last.
     read_subsystem = subsystems[-1] if subsystems else list
     # The parser has made every vertex already, so each describes itself.
-    add_graph(source, read_tree_with_objects(source, Branch(edges), read_subsystem, lambda x: x))
+    graph = read_graph_with_objects(source, Branch(edges), read_subsystem, lambda vertex: vertex)
+    add_graph(source, graph)
 
 
 def _read_subsystem(source: Source, cursor: Cursor, variable: elements.Variable) -> list[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from tensorpack._base.dtypes import BY_NAME, Array, DType, from_numpy
 from tensorpack._base.notes import Topic
 from tensorpack._formats.mat import values
-from tensorpack._formats.mat.objects import read_tree_with_objects
+from tensorpack._formats.mat.objects import read_graph_with_objects
 from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
 from tensorpack._source.nested import add_graph
 from tensorpack._source.source import Source
@@ -48,8 +48,8 @@ def read(source: Source) -> None:
         variables = Branch([Edge(name, _member(source, file, name)) for name in names])
         read_subsystem = partial(_read_subsystem, source, file)
         describe = partial(_describe, source)
-        tree = read_tree_with_objects(source, variables, read_subsystem, describe, _address)
-        add_graph(source, tree)
+        graph = read_graph_with_objects(source, variables, read_subsystem, describe, _address)
+        add_graph(source, graph)
 
 
 def _read_subsystem(source: Source, file: Any) -> list[Any]:

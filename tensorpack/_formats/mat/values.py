@@ -15,7 +15,7 @@ from tensorpack._base.dtypes import BOOL, BY_NAME, Array, DType
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared import sparse
 from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
-from tensorpack._source.source import Source
+from tensorpack._source.source import PYTHON_STRING_OVERHEAD, Source
 from tensorpack._source.tree_builder import TreeBuilder, present
 from tensorpack._tensor.core import Shape, Tensor, from_elements, read_elements
 from tensorpack._tpk.tree import labels
@@ -31,7 +31,6 @@ from tensorpack._tpk.tree.nodes import (
 
 # Past the limit of a .tpk, so that such an array is refused by name, and not as damage.
 MOST_DIMENSIONS = 1024
-_PYTHON_STRING_OVERHEAD = 64  # bytes, roughly
 
 _FUNCTION_HANDLES = Topic(
     "left_out",
@@ -103,7 +102,7 @@ def text(source: Source, units: Array, encoding: str) -> Plain:
     if units.size == 0:
         return empty_text(units.shape)
     row_length = units.shape[1]
-    source.check_expansion(units.size // row_length * _PYTHON_STRING_OVERHEAD)
+    source.check_expansion(units.size // row_length * PYTHON_STRING_OVERHEAD)
     rows = np.moveaxis(units, 1, -1).reshape(-1, row_length)
     texts = [decode(row.tobytes(), encoding) for row in rows]
     if len(texts) == 1:

@@ -20,7 +20,7 @@ from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats.table import Abilities
 from tensorpack._formats.tensorflow.bundle import Bundle, element_type
 from tensorpack._formats.tensorflow.table import read_table
-from tensorpack._source.source import Source
+from tensorpack._source.source import PYTHON_STRING_OVERHEAD, Source
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.pieces import Pieces, from_pieces, misfit
 
@@ -86,7 +86,6 @@ _WHOLE_AXIS = -1  # the length of an extent that has none
 
 _KEY_ESCAPES = {b"\0": b"\0\xff", b"\xff": b"\xff\0"}
 _END_OF_NAME = b"\0\1"
-_PYTHON_STRING_OVERHEAD = 64  # bytes, roughly
 
 _Box = tuple[range, ...]
 
@@ -122,7 +121,7 @@ def _join_slices(
         if tensor.dtype is not dtype or tensor.shape != _shape_of(box):
             raise bundle.damage(name, "has a slice of the wrong type or shape")
         if dtype is STRING:  # Strings are joined in memory.
-            bundle.source.count_output(tensor.nbytes + _PYTHON_STRING_OVERHEAD * tensor.size)
+            bundle.source.count_output(tensor.nbytes + PYTHON_STRING_OVERHEAD * tensor.size)
         slices.append(_Slice(box, tensor))
     table_shape = (len(slices), len(shape))
     starts = np.array([[axis.start for axis in part.box] for part in slices], np.int64)

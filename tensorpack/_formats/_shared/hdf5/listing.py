@@ -22,7 +22,7 @@ from tensorpack._base.dtypes import STRING, Array, from_numpy
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.numpy_arrays import Field, array_fields
 from tensorpack._io.input import MIB
-from tensorpack._source.source import Source
+from tensorpack._source.source import PYTHON_STRING_OVERHEAD, Source
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.boxes import boxes
 from tensorpack._tensor.core import Tensor, from_strings
@@ -208,7 +208,6 @@ def _text(text: str | bytes) -> str:
 
 _SMALLEST_WINDOW = 2 * MIB
 _LARGEST_WINDOW = 64 * MIB
-_PYTHON_STRING_OVERHEAD = 64  # bytes, roughly
 
 _NOT_AN_ARRAY = Topic(
     "left_out",
@@ -227,7 +226,7 @@ def _decoded_fields(source: Source, dataset: Any) -> Iterator[Field]:
     elif dtype.names is None and not _is_text(dtype):
         yield Field((), None, _NOT_AN_ARRAY)
     else:
-        source.check_expansion(dataset.size * (dtype.itemsize + _PYTHON_STRING_OVERHEAD))
+        source.check_expansion(dataset.size * (dtype.itemsize + PYTHON_STRING_OVERHEAD))
         yield from _fields_in_memory(source, dataset[...], ())
 
 

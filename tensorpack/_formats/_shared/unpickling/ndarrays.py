@@ -231,7 +231,7 @@ _AS_OBJECTS = Topic(
 def describe_objects(
     source: Source, array: PickledArray, saved_content: Callable[[bytes], Branch | None]
 ) -> Vertex:
-    """`saved_content` says whether an item of bytes holds further values."""
+    """The vertex of an array of objects. `saved_content` is as in `Library`."""
     items = array.data
     if len(items) != math.prod(array.shape):
         raise ValueError("a NumPy array's items do not fit its shape")

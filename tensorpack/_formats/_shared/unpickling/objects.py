@@ -201,7 +201,7 @@ def sequence_form(items: Sequence[Any], builder: TreeBuilder) -> TreeNode:
 
 
 def object_form(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode:
-    """The form of the record whose edges `objects.object_edges` gave."""
+    """The form of the record whose edges `object_edges` gave."""
     if record.name.startswith(TYPE_TAG_PREFIX) or _is_code(record):
         return builder.node(edges[0].child)
     if record.name in _MAPPINGS:

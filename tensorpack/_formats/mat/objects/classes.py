@@ -71,8 +71,8 @@ def describe_value(source: Source, value: Value) -> Vertex:
         return _enumeration(source, value)
     if value.is_opaque:
         return values.unknown_object()
-    if not isinstance(value.node, Branch):
-        return value.node
+    if not isinstance(value.vertex, Branch):
+        return value.vertex
     if _is_function_handle(value):
         return values.function_handle()
     if value.has_field("0"):  # No field has such a name, so this is a cell or a struct array.

@@ -271,7 +271,7 @@ class Value:
         return isinstance(self._described, values.Opaque)
 
     @property
-    def node(self) -> Vertex:
+    def vertex(self) -> Vertex:
         """The value as it is stored, with no reference followed."""
         described = self._described
         return described.content if isinstance(described, values.Opaque) else described
@@ -279,12 +279,12 @@ class Value:
     @cached_property
     def fields(self) -> dict[str, "Value"]:
         """A struct's fields, or a cell's items under their numbers."""
-        if not isinstance(self.node, Branch):
+        if not isinstance(self.vertex, Branch):
             raise UnknownForm
-        return {str(edge.key): self.subsystem.value(edge.child) for edge in self.node.edges}
+        return {str(edge.key): self.subsystem.value(edge.child) for edge in self.vertex.edges}
 
     def has_field(self, name: str) -> bool:
-        return isinstance(self.node, Branch) and name in self.fields
+        return isinstance(self.vertex, Branch) and name in self.fields
 
     def field(self, name: str) -> "Value":
         if not self.has_field(name):
@@ -298,15 +298,15 @@ class Value:
 
     def text(self) -> str:
         """A char row."""
-        if not isinstance(self.node, Plain) or not isinstance(self.node.value, str):
+        if not isinstance(self.vertex, Plain) or not isinstance(self.vertex.value, str):
             raise UnknownForm
-        return self.node.value
+        return self.vertex.value
 
     @property
     def tensor(self) -> Tensor | None:
         """The value, if it is a full array of real numbers."""
-        if isinstance(self.node, TensorLeaf) and isinstance(self.node.tensor, Tensor):
-            return self.node.tensor
+        if isinstance(self.vertex, TensorLeaf) and isinstance(self.vertex.tensor, Tensor):
+            return self.vertex.tensor
         return None
 
     def numbers(self) -> Array:
@@ -325,10 +325,10 @@ class Value:
     @property
     def is_empty(self) -> bool:
         """Whether this is `[]`, `''`, `{}` or a struct with nothing in it."""
-        if isinstance(self.node, Branch):
-            return not self.node.edges
-        if isinstance(self.node, Plain):
-            return bool(self.node.value == "")
+        if isinstance(self.vertex, Branch):
+            return not self.vertex.edges
+        if isinstance(self.vertex, Plain):
+            return bool(self.vertex.value == "")
         return self.tensor is not None and self.tensor.size == 0
 
     @cached_property
