@@ -6,7 +6,7 @@ A part gets what another part returns from `import('NAME')`. `main` returns the 
 
 | Parts | Job |
 | --- | --- |
-| `ffi`, `errors`, `text`, `numbers`, `crc32` | What plain Lua lacks |
+| `ffi`, `errors`, `text`, `numbers`, `crc32`, `system` | What plain Lua lacks |
 | `format`, `attributes` | The format's fields, types and attributes |
 | `views`, `modules` | Torch7's tensors, and nn's modules |
 | `tree`, `names` | From a table or a module to named tensors |

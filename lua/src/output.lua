@@ -5,6 +5,7 @@ local digits = import('text').digits
 local integer_bytes = import('numbers').integer_bytes
 local crc32 = import('crc32')
 local format = import('format')
+local system = import('system')
 local plan_file = import('plan').plan_file
 local header_and_index = import('plan').header_and_index
 local each_block = import('blocks').each_block
@@ -72,16 +73,28 @@ local function replace(temporary, path)
   return check(succeeded, reason)
 end
 
-local function write_file(path, content)
-  if path:find('^/dev/[^/]+$') then
+local function write_file(given_path, content)
+  local path = system.follow_links(given_path)
+  if given_path:find('^/dev/[^/]+$') or path:find('^/dev/[^/]+$') then
     refuse('bad_argument', 'this is a device, which a rename would replace', 'Name a file.')
   end
   local plan = plan_file(content)
   local temporary = temporary_name(path)
+  local old_access = system.access_of(path)
+  if old_access then
+    system.create_private(temporary)
+  end
   local file = check(io.open(temporary, 'wb'))
   local is_open = true
   local succeeded, problem = pcall(function()
     write_plan(file, plan)
+    if old_access then
+      system.give_access(file, old_access)
+    end
+    if exists(path) then -- Otherwise a power cut could cost both the old and the new content.
+      check(file:flush())
+      check(system.sync(file))
+    end
     is_open = false
     check(file:close())
     replace(temporary, path)

@@ -37,6 +37,7 @@ function tensor = plan_tensor(name, value, template, like_record, file)
         tensor.length = 8 * numel(value) + sum(cellfun('prodofsize', tensor.value(:)));
     else
         tensor.length = stored_length(numel(value), type.bits);
+        refuse_many_zeros(tensor, type, file);
     end
 
     % A canonical writer stores 0 for an order that makes no difference.
@@ -47,6 +48,20 @@ function tensor = plan_tensor(name, value, template, like_record, file)
         tensor.memory_order = 0;
     end
     tensor.pieces = plan_pieces(tensor);
+end
+
+function refuse_many_zeros(tensor, type, file)
+% A tensor stores every element, so a sparse matrix that takes little memory could fill the disk.
+    most_bytes_of_zeros = 2^30;
+    if ~issparse(tensor.value)
+        return
+    end
+    if tensor.length - stored_length(nnz(tensor.value), type.bits) > most_bytes_of_zeros
+        fault = sprintf('is a sparse %s matrix, which would take %.1f GB with all its zeros', ...
+                        shape_text(size(tensor.value)), tensor.length / 1e9);
+        refuse_tensor('limit', file, tensor.name, fault, ...
+                      'Keep it sparse with tpk_save, or convert it with full.');
+    end
 end
 
 function code = own_dtype(name, value, file)

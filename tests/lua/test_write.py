@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import tensorpack
 from tensorpack._formats.torch7 import modules as torch7_modules
 from tests.formats.torch7.torch7_writer import TYPES, Object, Storage, dumps
-from tests.lua.driver import WITH_TORCH, literal, rebuilt
+from tests.lua.driver import WITH_TORCH, Lua, literal, rebuilt
 from tests.support import SOURCES, all_facts
 
 # The checkpoint has a list of numbers, which pack makes metadata and tpk.write a tensor.
@@ -245,3 +246,18 @@ def test_a_file_is_replaced_where_a_rename_cannot_replace_it(lua):
         tpk.write('out.tpk', {w = {2}})""")
     assert [path.name for path in lua.folder.iterdir()] == ["out.tpk"]
     assert all_facts(tensorpack.read(lua.folder / "out.tpk")) == all_facts({"w": np.array([2.0])})
+
+
+@pytest.mark.linux
+def test_luajit_keeps_a_link_and_the_permissions(tmp_path):
+    if not shutil.which("luajit"):
+        pytest.skip("luajit is not installed")
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/latest.tpk").symlink_to("7.tpk")
+    lua = Lua("luajit", tmp_path)
+    lua.run("tpk.write('runs/latest.tpk', {w = {0}})")
+    for mode in (0o600, 0o664):
+        (tmp_path / "runs/7.tpk").chmod(mode)
+        lua.run(f"tpk.write('runs/latest.tpk', {{w = {{{mode}}}}})")
+        assert tensorpack.load(tmp_path / "runs/7.tpk")["w"].tolist() == [mode]
+        assert (tmp_path / "runs/7.tpk").stat().st_mode & 0o777 == mode

@@ -258,6 +258,7 @@ def test_what_cannot_be_stored_is_refused_and_the_old_file_stays(octave, tmp_pat
         like("matrix", "zeros(3, 2)"): "bad_argument",
         "containers.Map({'a', 'a.b'}, {struct('b', 1), 2})": "duplicate_name",
         "struct('a', zeros([ones(1, 32), 2]))": "limit",
+        "struct('a', speye(20000))": "limit",
         "struct(), 'Like', 'absent.tpk'": "io",
     }
     outcomes = octave.outcomes(f"tpk_write('m.tpk', {arguments})" for arguments in cases)
