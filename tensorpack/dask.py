@@ -19,7 +19,8 @@ from tensorpack._formats.table import extension_notes
 from tensorpack._io.input import MIB
 from tensorpack._io.locate import PathLike, StorageOptions
 from tensorpack._io.output import Output
-from tensorpack._io.temporary import discard, temporary_name
+from tensorpack._io.target import Target
+from tensorpack._io.temporary import temporary_folder
 from tensorpack._tensor.codec import group_size
 from tensorpack._tensor.core import ByteOrder, Order, Shape, Tensor, to_array, unread
 from tensorpack._tpk.layout.header import ALIGNMENT
@@ -127,21 +128,25 @@ def to_tpk(
     array([0, 1, 2, 3, 4, 5])
     """
     compute_into = partial(_compute_into, arrays, metadata or {}, attrs, order, byteorder, align)
-    with Output(os.fspath(path), named=not compress) as output:
+    target = Target(os.fspath(path))
+    if target.path is None:
+        cause = "the workers write into one file, which a store does not allow"
+        raise refusal("bad_argument", target.name, cause, "Give a path that all workers share.")
+    with Output(target, named=not compress) as output:
         if not compress:
             compute_into(output)
             return
-        raw_path = temporary_name(str(output.path))
-        try:
-            with Output(raw_path, named=True, name=output.name) as raw_output:
+        with temporary_folder(target.path) as folder:
+            raw_path = os.path.join(folder, "raw.tpk")
+            like = target.path if os.path.exists(target.path) else None
+            raw_target = Target(raw_path, name=target.name, like=like)
+            with Output(raw_target, named=True) as raw_output:
                 compute_into(raw_output)
             with open_tpk(raw_path) as raw:
                 contents = raw.contents()
                 write_tensors(
                     output, contents.tensors, contents.metadata, align=align, compress=True
                 )
-        finally:
-            discard(raw_path)
 
 
 def _compute_into(
@@ -174,10 +179,10 @@ def _compute_into(
     for name, offset in plan.offsets.items():
         if isinstance(values[name], da.Array):
             dtype = tensors[name].dtype
-            target = _Target(file, str(output.temporary), name, offset, dtype, byteorder)
+            place = _Place(file, output.temporary_path, name, offset, dtype, byteorder)
             # The column-major bytes of an array are the row-major bytes of its transpose.
             row_major = values[name].T if order == "F" else values[name]
-            tasks[name] = _write_tasks(row_major, target)
+            tasks[name] = _write_tasks(row_major, place)
     (fragments_by_name,) = dask.compute(tasks)
 
     checksums = {
@@ -208,7 +213,7 @@ def _declare(file: str, name: str, value: Any, order: Order, byteorder: ByteOrde
 
 
 @dataclass(frozen=True)
-class _Target:
+class _Place:
     """One tensor's place in the temporary file. Its methods run on the workers."""
 
     file: str
@@ -242,30 +247,30 @@ class _Target:
         return refusal("bad_argument", self.file, cause, "Correct the array's dtype or chunks.")
 
 
-def _write_tasks(array: Any, target: _Target) -> list[Any]:
+def _write_tasks(array: Any, place: _Place) -> list[Any]:
     """A delayed write for each chunk of a Dask array, in the order of the file."""
     from dask.delayed import delayed
 
-    runs = _chunked_in_runs(array, target)
+    runs = _chunked_in_runs(array, place)
     tasks = []
     first_element = 0
     for chunk, shape in zip(runs.to_delayed().flat, product(*runs.chunks), strict=True):
-        tasks.append(delayed(target.write_chunk)(chunk, first_element, shape))
+        tasks.append(delayed(place.write_chunk)(chunk, first_element, shape))
         first_element += math.prod(shape)
     return tasks
 
 
-def _chunked_in_runs(array: Any, target: _Target) -> Any:
+def _chunked_in_runs(array: Any, place: _Place) -> Any:
     """The array, chunked so that each chunk is one run of whole bytes of the file."""
     split_axes = [axis for axis, count in enumerate(array.numblocks) if count > 1]
     sizes_before_last_split = array.chunksize[: max(split_axes, default=0)]
-    if not target.dtype.packed and all(size == 1 for size in sizes_before_last_split):
+    if not place.dtype.packed and all(size == 1 for size in sizes_before_last_split):
         return array
 
     # Joining chunks would cast them to one type without a word, so each is checked as computed.
     meta = np.empty((0,) * array.ndim, array.dtype)
-    checked = array.map_blocks(target.checked_chunk, dtype=array.dtype, meta=meta)
+    checked = array.map_blocks(place.checked_chunk, dtype=array.dtype, meta=meta)
     most_elements = math.prod(array.chunksize)
-    if target.dtype.packed:
-        return checked.reshape(-1).rechunk(align_up(most_elements, group_size(target.dtype)))
+    if place.dtype.packed:
+        return checked.reshape(-1).rechunk(align_up(most_elements, group_size(place.dtype)))
     return checked.rechunk(_run_shape(array.shape, most_elements))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorpack._api.load import load as _load
 from tensorpack._api.write import write as _write
 from tensorpack._base.errors import refusal
-from tensorpack._io.locate import Location
-from tensorpack._tensor.torch_values import from_array
+from tensorpack._base.text import safe_message
+from tensorpack._io.locate import Location, StorageOptions, name_of
+from tensorpack._tensor.torch_values import from_array, view_key
 from tensorpack._tensor.views import elements_reached
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def save_file(
     metadata: Mapping[str, Any] | None = None,
     *,
     compress: bool = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write tensors of any device and strides to a .tpk, atomically. Tied ones are stored once.
 
@@ -37,11 +39,14 @@ def save_file(
     >>> tensorpack.read("w.tpk").info("w").shape
     (3, 2)
     """
-    _write(filename, tensors, metadata=metadata, compress=compress)
+    _write(filename, tensors, metadata=metadata, compress=compress, storage_options=storage_options)
 
 
 def load_file(
-    filename: Location, device: "str | int | torch.device" = "cpu"
+    filename: Location,
+    device: "str | int | torch.device" = "cpu",
+    *,
+    storage_options: StorageOptions = None,
 ) -> dict[str, "torch.Tensor"]:
     """Read every tensor of a .tpk, verified, or of any source format. Tied names get one tensor.
 
@@ -55,7 +60,7 @@ def load_file(
         raise refusal("missing_extra", None, cause, "Install it with: pip install torch") from error
 
     target_device = torch.device(device)  # a wrong device is refused before the file is read
-    arrays = _load(filename)
+    arrays = _load(filename, storage_options=storage_options)
     names_by_array: defaultdict[int, list[str]] = defaultdict(list)
     for name, array in arrays.items():
         names_by_array[id(array)].append(name)
@@ -63,7 +68,9 @@ def load_file(
     tensors: dict[str, Any] = dict.fromkeys(arrays)  # this keeps the file's order
     for tied_names in names_by_array.values():
         first_name = tied_names[0]
-        tensor = from_array(str(filename), first_name, arrays[first_name], _IF_TORCH_LACKS_A_TYPE)
+        tensor = from_array(
+            name_of(filename), first_name, arrays[first_name], _IF_TORCH_LACKS_A_TYPE
+        )
         tensor = tensor.to(target_device)
         for name in tied_names:
             tensors[name] = tensor
@@ -78,6 +85,7 @@ def save_model(
     force_contiguous: bool = True,
     *,
     compress: bool = False,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write a model's `state_dict`, with every name. `force_contiguous` changes nothing.
 
@@ -86,7 +94,9 @@ def save_model(
     >>> list(tensorpack.read("linear.tpk"))
     ['weight', 'bias']
     """
-    save_file(model.state_dict(), filename, metadata, compress=compress)
+    save_file(
+        model.state_dict(), filename, metadata, compress=compress, storage_options=storage_options
+    )
 
 
 def load_model(
@@ -94,6 +104,8 @@ def load_model(
     filename: Location,
     strict: bool = True,
     device: "str | int | torch.device" = "cpu",
+    *,
+    storage_options: StorageOptions = None,
 ) -> tuple[list[str], list[str]]:
     """Copy a file's tensors into a model, and return the missing and the unexpected names.
 
@@ -107,7 +119,7 @@ def load_model(
     >>> tensorpack.torch.load_model(torch.nn.Linear(2, 3), "linear.tpk", strict=False)
     (['bias'], [])
     """
-    loaded = load_file(filename, device)
+    loaded = load_file(filename, device, storage_options=storage_options)
     conflicting = _spread_over_ties(loaded, _tied_names(model))
     not_given, unexpected = model.load_state_dict(loaded, strict=False)
     missing = _not_filled_through_others(model, not_given, loaded)
@@ -119,10 +131,11 @@ def load_model(
     }
     if strict and any(faults.values()):
         details = [f"{fault}: {', '.join(names)}" for fault, names in faults.items() if names]
-        raise RuntimeError(
-            f"{filename}: the tensors do not fit this {type(model).__name__} "
+        message = (
+            f"{name_of(filename)}: the tensors do not fit this {type(model).__name__} "
             f"({'; '.join(details)}). Give strict=False to load the tensors that do fit."
         )
+        raise RuntimeError(safe_message(message))
     return missing, [*unexpected, *conflicting]
 
 
@@ -133,8 +146,7 @@ def _tied_names(model: "torch.nn.Module") -> list[list[str]]:
     groups: defaultdict[Hashable, list[str]] = defaultdict(list)
     for name, value in model.state_dict(keep_vars=True).items():
         if _has_plain_memory(value):
-            view = value.device, value.data_ptr(), value.dtype, value.shape, value.stride()
-            groups[view].append(name)
+            groups[view_key(value)].append(name)
         elif isinstance(value, torch.Tensor):
             groups[id(value)].append(name)
     return [names for names in groups.values() if len(names) > 1]

@@ -23,6 +23,7 @@ from tensorpack._base.notes import shape_text
 from tensorpack._io.local import LocalInput
 from tensorpack._io.locate import Location
 from tensorpack._io.output import atomic_file
+from tensorpack._io.target import Target
 from tensorpack._tensor.core import Shape, Tensor, element_chunks, order_matters
 from tensorpack._tensor.views import take
 
@@ -65,7 +66,7 @@ def write_plot(
     tensor_axes, histogram_axes = figure.subplots(1, 2, width_ratios=(3, 2))
     _draw_tensor(tensor_axes, tensor, summary)
     _draw_histogram(histogram_axes, tensor, summary, histogram_of(tensor, summary, _HISTOGRAM_BINS))
-    with atomic_file(target) as file, warnings.catch_warnings():
+    with atomic_file(Target(target)) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name may be in a script that the font lacks
         figure.savefig(file, format="png", metadata={"Software": None})
 

@@ -1,16 +1,20 @@
 """What `pack` and `unpack` share: their report, their care for old files, and `--tree`."""
 
+import errno
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from tensorpack._api.pipeline import Pipeline
-from tensorpack._base.errors import refusal
+from tensorpack._base.errors import FileError, FolderError, MissingFileError, refusal
 from tensorpack._base.notes import Note
 from tensorpack._base.signatures import identify
+from tensorpack._io.digest import checked_before_landing
 from tensorpack._io.input import Input
 from tensorpack._io.locate import open_input
+from tensorpack._io.target import Target
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, is_constant
 from tensorpack._tensor.transforms.names import one_name_each, ties
@@ -48,25 +52,58 @@ def count(tensors: Mapping[str, Tensor]) -> tuple[int, int]:
     return len(named), parameters
 
 
-# The check that `pack` and `unpack` make before they replace a file.
+# The checks that `pack` and `unpack` make before they replace a file.
 
 
 def check_target(
-    target: object, inputs: Sequence[Input], is_same_kind: Callable[[bytes], bool], force: bool
+    target: Target,
+    inputs: Sequence[Input],
+    is_same_kind: Callable[[bytes], bool],
+    force: bool,
+    other_files: Sequence[str] = (),
 ) -> None:
-    """Refuse to replace an input, or a file that `is_same_kind` does not know by its start."""
-    if force or not isinstance(target, str | os.PathLike) or not os.path.isfile(target):
+    """Refuse to replace an input, or a file that `is_same_kind` does not know by its start.
+
+    `other_files` are the paths or URLs of further files that the new version would replace.
+    """
+    if force or target.stream is not None:
         return
-    path = os.fsdecode(target)
-    if any(file.path is not None and os.path.samefile(file.path, path) for file in inputs):
-        cause = "this is the input, or a part of it"
-    else:
-        with open_input(path) as old:
-            if old.size == 0 or is_same_kind(old.head()):
-                return
-        cause = "a file of another kind is already there"
     advice = "Choose another name, or replace it with --force."
-    raise refusal("would_overwrite", path, cause, advice)
+    for location in (target.location, *other_files):
+        name = target.name if location == target.location else location
+        if any(file.is_at(location) for file in inputs):
+            raise refusal("would_overwrite", name, "this is the input, or a part of it", advice)
+    head = _head_of_old_file(target)
+    if head and not is_same_kind(head):
+        cause = "a file of another kind is already there"
+        raise refusal("would_overwrite", target.name, cause, advice)
+
+
+def _head_of_old_file(target: Target) -> bytes:
+    if target.path is not None and not os.path.isfile(target.path):
+        return b""
+    try:
+        with open_input(target.location, target.storage_options) as old:
+            return old.head()
+    except (MissingFileError, FolderError):
+        return b""
+    except FileError as error:
+        # To someone who may not list a bucket, S3 says that a missing object is forbidden.
+        if target.path is None and error.errno == errno.EACCES:
+            return b""
+        raise
+
+
+def with_sound_sources(
+    target: Target, sources: Iterable[Source], not_chosen: Sequence[str] = ()
+) -> AbstractContextManager[None]:
+    """Let the target land only if each file that is read whole is the one that was published."""
+    files = []
+    for source in sources:
+        if source.format != "tpk":  # A .tpk has checksums of its own.
+            left_out = [name for name in not_chosen if name in source.listed]
+            files += source.files_read_whole(left_out)
+    return checked_before_landing(target, files)
 
 
 def starts_like(format: str, head: bytes) -> bool:

@@ -42,6 +42,7 @@ class Dataset:
         entries = [tpk.entry(name) for name in names]
         self._length = _common_row_count(tpk.name, names, entries)
         self._columns = [tpk.rows(entry) for entry in entries]
+        self._mapped = tpk.mapped
 
     # A spawned worker gets a pickle. It opens the file again, and verifies blocks for itself.
     def __getstate__(self) -> tuple[TpkFile, list[str]]:
@@ -56,14 +57,28 @@ class Dataset:
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         if type(index) is not int or not 0 <= index < self._length:
             index = self._row_number(index)
-        return tuple([column.row(index) for column in self._columns])
+        self._before_reading()
+        item = tuple([column.row(index) for column in self._columns])
+        self._after_reading()
+        return item
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Any, ...]]:
         """Several items in one fetch. A DataLoader calls this for each batch."""
         numbers = self._row_numbers(indices)
-        self._tpk.check_mapping_is_safe()
+        self._before_reading()
         batches = [column.rows(numbers) for column in self._columns]
+        self._after_reading()
         return list(zip(*batches, strict=True))
+
+    # A mapped block is verified only once, so each fetch has to look for a change of the file.
+
+    def _before_reading(self) -> None:
+        if self._mapped is not None:
+            self._mapped.check_unchanged()
+
+    def _after_reading(self) -> None:
+        if self._mapped is not None:
+            self._mapped.check_same_content()
 
     def _row_numbers(self, indices: Sequence[int]) -> Array:
         """`_row_number` of each index. The usual indices are checked all at once."""

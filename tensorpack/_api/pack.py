@@ -16,6 +16,7 @@ from tensorpack._api.conversion import (
     no_tree_notes,
     refuse_with_tree,
     transformed_tree,
+    with_sound_sources,
 )
 from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
 from tensorpack._base.arithmetic import align_up
@@ -24,8 +25,9 @@ from tensorpack._base.notes import Note, NoteLog, Topic, summarize
 from tensorpack._base.signatures import resembles_tpk
 from tensorpack._formats.opening import open_source
 from tensorpack._formats.table import extension_notes
-from tensorpack._io.locate import Location, StorageOptions
+from tensorpack._io.locate import Location, StorageOptions, name_of
 from tensorpack._io.output import Output
+from tensorpack._io.target import Target
 from tensorpack._source.source import RawLayout, Source, SourceOptions
 from tensorpack._tensor.core import Attrs, AttrValue, ByteOrder, Order, Tensor, Tensors, is_constant
 from tensorpack._tensor.orders import arranged
@@ -97,14 +99,16 @@ def pack(
     >>> tensorpack.pack("model.onnx", "out.tpk", include="conv2.*").tensors
     2
     """
+    destination = Target(target, storage_options)
+    source_name = name_of(source)
     layout = RawLayout(as_tuple(raw), raw_offset, raw_byteorder, raw_order, raw_ascii, raw_crlf)
     if not layout.tensors and layout != RawLayout(()):
         advice = "Name the dump's tensors with it."
-        raise refusal("bad_argument", str(source), "the --raw-* options need --raw", advice)
+        raise refusal("bad_argument", source_name, "the --raw-* options need --raw", advice)
     options = SourceOptions(format, all, no_limit, layout if raw else None, storage_options, tree)
     if tree:
         advice = "Leave one of them out. tensorpack.update can add or replace tensors in a tree."
-        refuse_with_tree(str(source), {"--add": add, "--dequantize": dequantize}, advice)
+        refuse_with_tree(source_name, {"--add": add, "--dequantize": dequantize}, advice)
     transforms = Transforms(
         dequantize=dequantize,
         names=names,
@@ -118,14 +122,15 @@ def pack(
         dtype=None if dtype is None else float_type(dtype),
         saturate=saturate,
     )
-    transforms.check(str(source))
-    check_orders(str(source), order, byteorder)
+    transforms.check(source_name)
+    check_orders(source_name, order, byteorder)
 
     with ExitStack() as stack:
         first = stack.enter_context(open_source(source, options))
         later = [stack.enter_context(_open_added(other, options)) for other in _as_list(add)]
         inputs = [file for opened in (first, *later) for file in opened.inputs]
-        check_target(target, inputs, resembles_tpk, force)
+        destination.line.wait_for_background()
+        check_target(destination, inputs, resembles_tpk, force)
         content = _combine(first, later)
         pipeline = Pipeline(first.name, content.tensors, transforms, content.undecodable)
         non_finite: dict[str, None] = {}  # an ordered set, which fills as the values are read
@@ -137,7 +142,8 @@ def pack(
         root = transformed_tree(first, pipeline)
         if root is not None:
             metadata = with_tree(first.name, metadata, root)
-        with Output(target) as output:
+        sound_sources = with_sound_sources(destination, (first, *later), pipeline.not_chosen)
+        with destination.turn(), sound_sources, Output(destination) as output:
             size = write_tensors(
                 output, tensors, metadata, align=align, compress=compress, progress=progress
             )

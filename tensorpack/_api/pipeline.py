@@ -83,6 +83,7 @@ class Pipeline:
     ) -> None:
         """`undecodable` is as in `Source`. Such a tensor is refused unless it is left out."""
         self.tensors = tensors
+        self.not_chosen: list[str] = []  # the tensors that a filter keeps from being read
         self._file = file
         self._dtype = transforms.dtype
         self._notes: list[Note] = []
@@ -155,6 +156,7 @@ class Pipeline:
             if name not in chosen and tensor.tie not in chosen_ties
         ]
         self._notes += self._summarize(_NOT_CHOSEN, lost)
+        self.not_chosen = lost
         self.tensors = chosen
 
     def _drop_constants(self) -> None:

@@ -7,7 +7,6 @@ from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, NoteLog, Topic, summarize, warn_of
 from tensorpack._formats.opening import open_source
-from tensorpack._io.background import wait_for_writes
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import NAME_CHANGES, Source, SourceOptions
 from tensorpack._tpk.tree.edit import outside_tree
@@ -47,7 +46,6 @@ def restore(
     >>> tensorpack.restore("out.tpk", classes=[Namespace])
     {'args': Namespace(lr=0.1), 3: [None, {'a'}]}
     """
-    wait_for_writes(path)
     with open_source(path, SourceOptions(storage_options=storage_options, tree=True)) as source:
         options = _checked_options(source.name, device, numpy, classes)
         if source.tree is None:

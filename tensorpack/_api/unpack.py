@@ -16,6 +16,7 @@ from tensorpack._api.conversion import (
     refuse_with_tree,
     starts_like,
     transformed_tree,
+    with_sound_sources,
 )
 from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
 from tensorpack._base.errors import TensorPackError, refusal
@@ -23,7 +24,8 @@ from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._formats.opening import detect, open_source
 from tensorpack._formats.table import FORMATS, Format, abilities_of
 from tensorpack._io.input import Input
-from tensorpack._io.locate import Location, PathLike, StorageOptions, open_input
+from tensorpack._io.locate import Location, PathLike, StorageOptions, name_of, open_input
+from tensorpack._io.target import Target
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.batches import read_all
 from tensorpack._tensor.core import Tensors
@@ -86,12 +88,12 @@ def unpack(
     >>> tensorpack.unpack("model.onnx", "half.npz", include="conv2.*", dtype="float16").tensors
     2
     """
-    path = os.fsdecode(target)
+    destination = Target(os.fspath(target), storage_options)
+    path = destination.name
     if names not in ("source", "layer"):
         raise refusal("bad_argument", path, f"names is {names!r}", "Use 'source' or 'layer'.")
     is_model = into is not None or (format is None and _extension(path) == ".onnx")
     target_format = "onnx" if is_model else _target_format(path, format)
-    is_same_kind = partial(starts_like, target_format)
     options = SourceOptions(all=all, no_limit=no_limit, storage_options=storage_options, tree=tree)
     transforms = Transforms(
         dequantize=dequantize,
@@ -106,55 +108,72 @@ def unpack(
         dtype=None if dtype is None else float_type(dtype),
         saturate=saturate,
     )
-    transforms.check(str(source))
+    transforms.check(name_of(source))
     if tree:
         _check_nested_target(path, target_format, transforms)
     shard_bytes = None if shard_size is None else _shard_bytes(path, target_format, shard_size)
+    if target_format != "npy":
+        destination.refuse_folder()
 
-    export = _Export(path, inputs, network, transforms, force)
+    export = _Export(destination, inputs, network, transforms, force)
     if into is None and is_model:
         return _export_network(source, options, export)
-    if into is not None and _is_network(into):
+    if into is not None and _is_network(into, storage_options):
         return _export_edited(source, into, options, export)
     if inputs or network is not None:
         cause = "--input and --network apply only to a Torch7 network that becomes an ONNX model"
         raise refusal("bad_argument", path, cause, "Leave them out, or end the target in .onnx.")
 
-    with open_source(source, options) as opened:
+    with open_source(source, options) as opened, destination.turn():
         pipeline = Pipeline(opened.name, opened.listed, transforms, opened.undecodable)
         tensors = pipeline.tensors
         root = transformed_tree(opened, pipeline)
-        check_replaceable = partial(
-            check_target, inputs=opened.inputs, is_same_kind=is_same_kind, force=force
-        )
-        check_replaceable(path)
-        size = None
-        if into is not None:
-            from tensorpack._formats.onnx.into import write_into
-
-            with open_input(into) as model:
-                check_replaceable(path, inputs=[model])
-            notes = write_into(path, os.fsdecode(into), tensors)
-        elif root is not None:
-            notes = _write_nested(path, target_format, opened, root, tensors)
-            # A tree marks its runs of numbers as constants, which is no loss to the user.
-            notes += _without_attributes(without_constants(tensors))
-        elif shard_bytes is not None:
-            from tensorpack._formats.safetensors.target import write_sharded
-
-            notes, size = write_sharded(
-                path, tensors, opened.metadata, shard_bytes, check_replaceable
-            )
-            notes += _without_attributes(tensors)
-        else:
-            write = abilities_of(target_format).write
-            assert write is not None
-            notes = write(path, tensors, opened.metadata)
-            notes += _without_attributes(tensors)
+        _check_replaceable(destination, target_format, opened.inputs, force)
+        with with_sound_sources(destination, [opened], pipeline.not_chosen):
+            if into is not None:
+                notes = _write_into(destination, into, tensors, storage_options, force)
+            elif root is not None:
+                notes = _write_nested(destination, target_format, opened, root, tensors)
+                # A tree marks its runs of numbers as constants, which is no loss to the user.
+                notes += _without_attributes(without_constants(tensors))
+            else:
+                notes = _write_flat(destination, target_format, opened, tensors, shard_bytes)
+                notes += _without_attributes(tensors)
         all_notes = (*opened.notes, *no_tree_notes(opened), *pipeline.notes(), *notes)
-        size = size or _size_on_disk(Path(path))
+        sizes = (opened.bytes_in, destination.size)
         flattened = into is None and is_flattened(opened)
-        return Report(opened.format, *count(tensors), opened.bytes_in, size, all_notes, flattened)
+        return Report(opened.format, *count(tensors), *sizes, all_notes, flattened)
+
+
+def _check_replaceable(target: Target, format: str, inputs: Sequence[Input], force: bool) -> None:
+    older_shards = []
+    if format == "safetensors":
+        from tensorpack._formats.safetensors.forms import ModelFiles
+
+        older_shards = ModelFiles(target).older_shards()
+    check_target(target, inputs, partial(starts_like, format), force, older_shards)
+
+
+def _write_flat(
+    target: Target, format: str, source: Source, tensors: Tensors, shard_bytes: int | None
+) -> list[Note]:
+    if shard_bytes is not None:
+        from tensorpack._formats.safetensors.sharded import write_sharded
+
+        return write_sharded(target, tensors, source.metadata, shard_bytes)
+    write = abilities_of(format).write
+    assert write is not None
+    return write(target, tensors, source.metadata)
+
+
+def _write_into(
+    target: Target, into: PathLike, tensors: Tensors, storage_options: StorageOptions, force: bool
+) -> list[Note]:
+    from tensorpack._formats.onnx.into import write_into
+
+    with open_input(into, storage_options) as model:
+        _check_replaceable(target, "onnx", [model], force)
+        return write_into(target, model, tensors, storage_options)
 
 
 def _shard_bytes(path: str, format: str, shard_size: int | str) -> int:
@@ -162,19 +181,13 @@ def _shard_bytes(path: str, format: str, shard_size: int | str) -> int:
         cause = "--shard-size applies only to safetensors"
         raise refusal("bad_argument", path, cause, "End the target in .safetensors.")
 
-    from tensorpack._formats.safetensors.target import parse_size
+    from tensorpack._formats.safetensors.sharded import parse_size
 
     return parse_size(path, shard_size)
 
 
 def _without_attributes(tensors: Tensors) -> list[Note]:
     return summarize(_WITHOUT_ATTRIBUTES, (name for name in tensors if tensors[name].attrs))
-
-
-def _size_on_disk(path: Path) -> int:
-    """The size of a file, or of all the files in a folder."""
-    paths = path.rglob("*") if path.is_dir() else [path]
-    return sum(file.stat().st_size for file in paths if file.is_file())
 
 
 def _target_format(path: str, given: str | None) -> str:
@@ -208,16 +221,16 @@ def _is_written_under(row: Format, extension: str) -> bool:
 class _Export:
     """What `unpack` was asked to do with a network."""
 
-    target: str
+    target: Target
     inputs: Any
     key: str | None
     transforms: Transforms
     force: bool
 
 
-def _is_network(model: PathLike) -> bool:
+def _is_network(model: PathLike, storage_options: StorageOptions) -> bool:
     """Whether the model that `--into` names is a Torch7 file."""
-    with open_input(model) as file:
+    with open_input(model, storage_options) as file:
         try:
             return detect(file) == "torch7"
         except TensorPackError:  # the ONNX reader says what is wrong with it
@@ -230,47 +243,48 @@ def _export_network(source: Location, options: SourceOptions, export: _Export) -
         if network.format != "torch7":
             advice = "An ONNX file needs a graph: name the model to put the weights in with --into."
             cause = "tensorpack cannot write this format from tensors alone"
-            raise refusal("bad_argument", export.target, cause, advice)
+            raise refusal("bad_argument", export.target.name, cause, advice)
         only_casts = Transforms(dtype=export.transforms.dtype, saturate=export.transforms.saturate)
         if replace(export.transforms, names="both", no_constants=False) != only_casts:
             cause = "a network needs all its tensors, under their own names and in their own form"
             advice = "Of the options that choose or change tensors, give only --dtype."
             raise refusal("bad_argument", network.name, cause, advice)
-        return _write(network, network.inputs, export, edited=None)
+        return _write(network, [network], export, edited=None)
 
 
 def _export_edited(
     source: Location, into: PathLike, options: SourceOptions, export: _Export
 ) -> Report:
     """Write the network that `into` holds, with the tensors of `source`."""
-    if export.target.lower().endswith(FORMATS["torch7"].extensions):
+    if export.target.name.lower().endswith(FORMATS["torch7"].extensions):
         cause = "tensorpack writes no Torch7 files"
-        raise refusal("bad_argument", export.target, cause, "End the target's name in .onnx.")
+        raise refusal("bad_argument", export.target.name, cause, "End the target's name in .onnx.")
     with open_source(source, options) as given, open_source(into, options) as network:
         # The cast is for the whole model, so it comes after the edits.
         transforms = replace(export.transforms, dtype=None, saturate=False)
         chosen = Pipeline(given.name, given.listed, transforms, given.undecodable)
-        report = _write(network, [*given.inputs, *network.inputs], export, chosen.tensors)
+        report = _write(network, [given, network], export, chosen.tensors)
         notes = (*given.notes, *chosen.notes(), *report.notes)
         return replace(report, format=given.format, bytes_in=given.bytes_in, notes=notes)
 
 
 def _write(
-    network: Source, files: Sequence[Input], export: _Export, edited: Tensors | None
+    network: Source, sources: Sequence[Source], export: _Export, edited: Tensors | None
 ) -> Report:
     from tensorpack._formats.onnx.output import write_new_model
     from tensorpack._formats.torch7.export import convert
 
-    check_target(export.target, files, partial(starts_like, "onnx"), export.force)
+    target = export.target
+    files = [file for source in sources for file in source.inputs]
+    _check_replaceable(target, "onnx", files, export.force)
     converted = convert(network, export.inputs, export.key, export.transforms.dtype, edited)
     casts = Transforms(dtype=converted.dtype, saturate=export.transforms.saturate)
     pipeline = Pipeline(network.name, converted.weights, casts)
-    output_notes = write_new_model(export.target, converted.model, pipeline.tensors)
-    data_files = [name for note in output_notes for name in note.names]
-    size = sum(map(os.path.getsize, [export.target, *data_files]))
+    with target.turn(), with_sound_sources(target, sources):
+        output_notes = write_new_model(target, converted.model, pipeline.tensors)
     renamings = [note for note in network.notes if note.kind == "renamed"]
     notes = (*converted.notes, *renamings, *pipeline.notes(), *output_notes)
-    return Report(network.format, *count(pipeline.tensors), network.bytes_in, size, notes)
+    return Report(network.format, *count(pipeline.tensors), network.bytes_in, target.size, notes)
 
 
 # `unpack --tree`.
@@ -298,14 +312,14 @@ def _check_nested_target(path: str, format: str, transforms: Transforms) -> None
 
 
 def _write_nested(
-    path: str, format: str, source: Source, root: TreeNode, tensors: Tensors
+    target: Target, format: str, source: Source, root: TreeNode, tensors: Tensors
 ) -> list[Note]:
     """Write a tree in a format that `_check_nested_target` has passed."""
     write_tree = abilities_of(format).write_tree
     assert write_tree is not None
     value_of = partial(_numpy_value, source, tensors)
     return [
-        *write_tree(path, root, tensors, value_of),
+        *write_tree(target, root, tensors, value_of),
         *summarize(_OUTSIDE_THE_TREE, outside_tree(root, tensors)),
         *summarize(_METADATA, source.metadata),
     ]

@@ -13,11 +13,11 @@ from tensorpack._api.read import Reader, contents_of
 from tensorpack._api.write import AttrsByName, NamedValues, as_tensor, name_values
 from tensorpack._base.errors import not_found, refusal, system_calls
 from tensorpack._base.notes import Note, NoteLog, Topic, warn_of
-from tensorpack._io.background import in_turn
 from tensorpack._io.local import LocalInput
-from tensorpack._io.locate import PathLike, is_url
+from tensorpack._io.locate import PathLike, local_path
 from tensorpack._io.output import Output
-from tensorpack._io.rewrite import turn_to_rewrite
+from tensorpack._io.rewrite import opened_to_rewrite
+from tensorpack._io.target import Target
 from tensorpack._tensor.core import Attrs, Tensor, Tensors
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.torch_values import is_torch_tensor
@@ -73,10 +73,11 @@ def update(
     >>> list(file), file.metadata
     (['w', 'mean'], {'epoch': 8})
     """
-    file = _local_path(path)
+    target = _local_target(path)
+    file = target.name
     removed = [remove] if isinstance(remove, str) else list(remove)
 
-    with _opened_in_turn(file) as old:
+    with target.turn(), opened_to_rewrite(target) as old:
         index = read_index(old)
         old_tensors, old_ranges = carried_tensors(index)
         kept = _without(file, old_tensors, removed)
@@ -93,23 +94,18 @@ def update(
 
         # A caller who turns warnings into errors keeps the old file.
         warn_of(file, [*named.notes, *merged.notes, *log.notes(), *_lost_record_fields(index)])
-        _write_new_version(old, index, new_tensors, carried, new_metadata)
+        _write_new_version(target, old, index, new_tensors, carried, new_metadata)
 
 
-def _local_path(path: object) -> str:
-    if isinstance(path, str | os.PathLike) and not is_url(path):
-        return os.fsdecode(path)
-    file = path if isinstance(path, str) else None
-    raise refusal("bad_argument", file, "only a local file can be updated", "Give its path.")
-
-
-@contextmanager
-def _opened_in_turn(file: str) -> Iterator[LocalInput]:
-    """Open the file after this process's earlier saves to it, and any other process's update."""
-    with in_turn(file):
-        LocalInput(file).close()  # this refuses a missing file, a folder or a pipe by its kind
-        with system_calls(file, "read"), turn_to_rewrite(file), LocalInput(file) as old:
-            yield old
+def _local_target(path: Any) -> Target:
+    if not isinstance(path, str | os.PathLike) or local_path(path) is None:
+        file = path if isinstance(path, str) else None
+        raise refusal("bad_argument", file, "only a local file can be updated", "Give its path.")
+    target = Target(path)
+    if target.line.is_this_threads_turn():
+        cause = "this update interrupts a write to the same file, which would then undo it"
+        raise refusal("bad_argument", target.name, cause, "In a signal's handler, use save.")
+    return target
 
 
 def _without(file: str, tensors: Tensors, names: list[str]) -> Tensors:
@@ -234,19 +230,22 @@ def _lost_record_fields(index: Index) -> list[Note]:
 
 
 @contextmanager
-def _compressed_like(index: Index, new: Tensors) -> Iterator[tuple[EncodedRanges, Tensors]]:
+def _compressed_like(
+    target: Target, index: Index, new: Tensors
+) -> Iterator[tuple[EncodedRanges, Tensors]]:
     """The ranges and the bytes of the new tensors that shrink, if the old file was compressed."""
     if not new or COMPRESSED_ENCODING not in index.records["encoding"]:
         yield {}, {}
         return
     raw_plan = plan_file(index.file, new, {}, index.header.alignment, index.header.block_size)
-    with Output(index.file) as temporary:
+    with Output(target) as temporary:
         ranges = compress_all(temporary, raw_plan, new, None)
         with read_back(temporary, ranges) as stored_bytes:
             yield ranges, stored_bytes
 
 
 def _write_new_version(
+    target: Target,
     old: LocalInput,
     index: Index,
     tensors: Tensors,
@@ -255,12 +254,12 @@ def _write_new_version(
 ) -> None:
     header = index.header
     new = {name: tensor for name, tensor in tensors.items() if name not in carried}
-    with _compressed_like(index, new) as (compressed, compressed_bytes):
+    with _compressed_like(target, index, new) as (compressed, compressed_bytes):
         ranges = {**carried, **compressed}
         plan = plan_file(old.name, tensors, metadata, header.alignment, header.block_size, ranges)
         to_write = {**new, **compressed_bytes}
 
-        with Output(old.name) as output:
+        with Output(target) as output:
             with system_calls(old.name, "write"):
                 output.reserve(plan.header.file_size)
             checksums = copy_carried(old, index, output, plan, carried)
@@ -271,6 +270,4 @@ def _write_new_version(
             for name, offset in plan.offsets.items():
                 if name not in carried:
                     checksums[name] = assembler.write_tensor(to_write[name], offset)
-            if old.replaced():  # by a program that did not wait for its turn
-                raise old.changed_error()
             assembler.finish(plan, {}, checksums)

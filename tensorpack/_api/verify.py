@@ -1,14 +1,15 @@
-"""`verify`: check a .tpk, or every file of a distributed checkpoint."""
+"""`verify`: check a .tpk, every file of a distributed checkpoint, or a download."""
 
-from tensorpack._base.errors import FolderError
+from tensorpack._base.errors import folder_error
+from tensorpack._base.signatures import resembles_tpk
 from tensorpack._formats.model_path import (
-    checkpoint_listing,
     is_checkpoint_listing,
-    refuse_unfinished_checkpoint,
 )
+from tensorpack._formats.opening import open_file, read_source
+from tensorpack._io.digest import Digest
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
-from tensorpack._io.locate import Location, StorageOptions, open_input
+from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tpk.reading.tpk_file import TpkFile
 
@@ -16,29 +17,38 @@ from tensorpack._tpk.reading.tpk_file import TpkFile
 def verify(path: Location, *, storage_options: StorageOptions = None) -> None:
     """Check every byte of a .tpk, padding included, and raise on any damage.
 
-    The path may also be the folder of a distributed checkpoint.
+    The path may also be the folder of a distributed checkpoint. A model of another format is taken
+    if the Hugging Face Hub gives its SHA-256, as it does over hf:// and in its cache.
 
     >>> tensorpack.verify("model.tpk")
     """
-    with _open(path, storage_options) as file:
-        if not is_checkpoint_listing(file):
+    options = SourceOptions(storage_options=storage_options)
+    with open_file(path, options) as file:
+        if is_checkpoint_listing(file):
+            from tensorpack._formats import dcp
+
+            with Source(file, options) as source:
+                dcp.verify(source)
+        elif isinstance(file, Folder):
+            raise folder_error(file.name, file.location)
+        elif resembles_tpk(file.head()) or not _verify_published(file, options):
             TpkFile(file).verify()
-            return
-
-        from tensorpack._formats import dcp
-
-        with Source(file, SourceOptions(storage_options=storage_options)) as source:
-            dcp.verify(source)
 
 
-def _open(path: Location, storage_options: StorageOptions) -> Input:
-    """The file at `path`, or the file that lists the checkpoint in that folder."""
-    try:
-        return open_input(path, storage_options)
-    except FolderError as error:
-        folder = Folder(error.location, storage_options)
-        listing = checkpoint_listing(folder)
-        if listing is None:
-            refuse_unfinished_checkpoint(folder)
-            raise
-    return open_input(listing, storage_options)
+def _verify_published(file: Input, options: SourceOptions) -> bool:
+    """Check a file and those that it names against the Hub. False if it has no SHA-256 to give."""
+    is_published = file.published_sha256() is not None
+    if is_published:
+        Digest(file).check()
+    # An index is a small file, for which the Hub has no SHA-256.
+    names_others = file.name.endswith(".onnx" if is_published else ".index.json")
+    if not names_others:
+        return is_published
+    source = read_source(file, options)
+    with source.resources:
+        others = source.inputs[1:]
+        if any(other.published_sha256() is None for other in others):
+            return False
+        for other in others:
+            Digest(other).check()
+    return True

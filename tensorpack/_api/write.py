@@ -13,8 +13,9 @@ from tensorpack._base.errors import TensorPackError, not_found, refusal, reworde
 from tensorpack._base.names import key_text
 from tensorpack._base.notes import Note, warn_of
 from tensorpack._formats.table import extension_notes
-from tensorpack._io.locate import Location
+from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._io.output import Output
+from tensorpack._io.target import Target
 from tensorpack._source.graph import Branch, Edge, Plain, Vertex, link_objects
 from tensorpack._source.walk import Cycle, WalkOptions, walk
 from tensorpack._tensor.arrays import from_value, needs_a_tensor_each
@@ -39,8 +40,9 @@ def write(
     byteorder: ByteOrder = "little",
     align: int = ALIGNMENT,
     compress: bool = False,
+    storage_options: StorageOptions = None,
 ) -> None:
-    """Write a .tpk, atomically, to a path or a binary file object.
+    """Write a .tpk, atomically, to a path, a URL or a binary file object.
 
     Values are NumPy arrays in any layout, torch tensors, scalars or strings. The keys of nested
     mappings are joined by dots. Arrays that are the same view of the same memory are stored once,
@@ -53,7 +55,8 @@ def write(
     >>> tensorpack.read("out.tpk").metadata
     {'epoch': 7}
     """
-    with Output(path) as output:
+    target = Target(path, storage_options)
+    with target.turn(), Output(target) as output:
         file = output.name
         check_orders(file, order, byteorder)
         if isinstance(tensors, Reader):

@@ -12,8 +12,9 @@ from tensorpack._base.dtypes import STRING, lookup
 from tensorpack._base.errors import TensorPackError, not_found, refusal
 from tensorpack._base.notes import warn_of
 from tensorpack._formats.table import extension_notes
-from tensorpack._io.locate import Location
+from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._io.output import Output
+from tensorpack._io.target import Target
 from tensorpack._tensor.core import ByteOrder, Order, Tensor, unread
 from tensorpack._tpk.layout.header import ALIGNMENT
 from tensorpack._tpk.layout.plan import (
@@ -55,6 +56,7 @@ class Writer:
         byteorder: ByteOrder = "little",
         align: int = ALIGNMENT,
         compress: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
         self._metadata = dict(metadata or {})
         self._attrs = dict(attrs or {})
@@ -70,7 +72,7 @@ class Writer:
         self._ranges: dict[str, EncodedRange] = {}
         self._checksums: dict[str, list[int]] = {}
 
-        self._output = Output(path)
+        self._output = Output(Target(path, storage_options))
         self._file_name = self._output.name
         try:
             check_orders(self._file_name, order, byteorder)
@@ -184,6 +186,8 @@ class Writer:
         with self._lock, self._output:
             if self._is_open:
                 self._is_open = False
+                target = self._output.target
+                target.number = target.line.next_number()  # This is the call that writes it.
                 self._finish()
 
     def _finish(self) -> None:

@@ -1,13 +1,16 @@
 """The errors and warnings that tensorpack raises, and the one list of their codes.
 
 Make an error with `refusal`, from its file, its cause and the next step. Code that needs one of
-those parts reads the field of that name, and never takes the message apart.
+those parts reads the field of that name, and never takes the message apart. No message
+holds a URL's password or query, or a control character: the types themselves see to that.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, Literal, TypeVar, get_args
+
+from tensorpack._base.text import name_without_secrets, safe_message
 
 # The file was meant to be a .tpk and is not a sound one: `tensorpack verify` exits 1.
 DamageCode = Literal[
@@ -69,6 +72,7 @@ class TensorPackError(ValueError):
     """
 
     def __init__(self, code: Code, message: str) -> None:
+        message = safe_message(message)
         super().__init__(message)
         self.code = code
         self._message = message
@@ -106,6 +110,9 @@ class FolderError(FileError):
 class TensorPackWarning(UserWarning):
     """`load` or `write` had to rename or leave out something. `pack` reports the same as notes."""
 
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(safe_message(str(part)) for part in args))
+
 
 _Error = TypeVar("_Error", bound=TensorPackError)
 
@@ -126,11 +133,13 @@ def refusal_of_type(
     error_type: type[_Error], code: Code, file: str | None, cause: str, advice: str
 ) -> _Error:
     """As `refusal`, for a subclass that callers can also catch as a built-in error."""
+    if file is not None:
+        file = name_without_secrets(file)
     statement = cause[:1].upper() + cause[1:] if file is None else f"{file}: {cause}"
     error = error_type(code, f"{statement}. {advice}".rstrip())
     error.file = file
-    error.cause = cause
-    error.advice = advice
+    error.cause = safe_message(cause)
+    error.advice = safe_message(advice)
     return error
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from tensorpack._base.errors import TensorPackWarning
+from tensorpack._base.text import safe_message
 
 _NAMES_SHOWN = 3
 _LONGEST_NAME_SHOWN = 90
@@ -44,6 +45,9 @@ class Note:
     kind: Kind
     message: str
     names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", safe_message(self.message))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ import click
 
 from tensorpack import __version__
 from tensorpack._base.errors import TensorPackError
+from tensorpack._base.text import without_secrets
 from tensorpack._cli.output import EXIT_FAILED, fail
 from tensorpack._io.temporary import clean_up_on_termination
 
@@ -42,6 +43,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except TensorPackError as error:
             fail(str(error))
+        except click.UsageError as error:  # It may repeat an argument.
+            raise click.UsageError(without_secrets(error.format_message()), error.ctx) from None
         except MemoryError:
             fail("Out of memory. Close other programs, or work on fewer tensors at a time.")
         except KeyboardInterrupt:

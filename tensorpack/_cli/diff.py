@@ -8,6 +8,7 @@ import click
 
 from tensorpack._analysis.diff import Diff, Difference, diff
 from tensorpack._base.notes import first_few, shape_text
+from tensorpack._base.text import name_without_secrets
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted
@@ -47,7 +48,7 @@ def _print_unpaired(side: str, names: Sequence[str], show_all: bool) -> None:
         listed = ", ".join(names)
     else:
         listed = f"{first_few(names, _MOST_NAMES)} (--all lists them)"
-    output.say(f"{counted(len(names), 'tensor')} only in {side}: {listed}")
+    output.say(f"{counted(len(names), 'tensor')} only in {name_without_secrets(side)}: {listed}")
 
 
 def _print_differences(differences: Sequence[Difference], show_all: bool) -> None:

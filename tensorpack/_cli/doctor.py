@@ -9,6 +9,7 @@ import click
 from tensorpack._analysis.doctor import doctor
 from tensorpack._analysis.doctor.report import Candidate, Diagnosis, Placement, type_text
 from tensorpack._base.notes import first_few, shape_text
+from tensorpack._base.text import printable
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted
@@ -60,7 +61,7 @@ def _print_diagnosis(diagnosis: Diagnosis) -> None:
 
 def _print_wrapped(paragraph: str) -> None:
     """Wrap at spaces only, so that a path or a flag can be copied whole."""
-    text = output.printable(paragraph)
+    text = printable(paragraph)
     for line in textwrap.wrap(text, _LINE_WIDTH, break_long_words=False, break_on_hyphens=False):
         output.say(line)
 

@@ -8,6 +8,7 @@ import click
 
 from tensorpack._api.info import Listed, Listing, TreeEntry, info, list_tree, outline_of
 from tensorpack._base.notes import shape_text
+from tensorpack._base.text import name_without_secrets
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted, hidden_constants_text, size_text
@@ -62,7 +63,10 @@ def command(file: str, show_all: bool, tree: bool, layers: bool, as_json: bool) 
 def _print_totals(file: str, listing: Listing) -> None:
     tensors = counted(len(listing.tensors), "tensor")
     parameters = counted(listing.parameters, "parameter")
-    output.say(f"{file}: {listing.format}, {tensors}, {parameters}, {size_text(listing.size)}")
+    shown_name = name_without_secrets(file)
+    output.say(
+        f"{shown_name}: {listing.format}, {tensors}, {parameters}, {size_text(listing.size)}"
+    )
     saved = sum(_saved_bytes(tensor) for tensor in listing.tensors if not tensor.tied_to)
     if saved:
         output.say(f"Compression saves {saved / (listing.size + saved):.1%} ({size_text(saved)})")
@@ -175,7 +179,7 @@ def _print_tree(file: str, show_all: bool, as_json: bool) -> None:
     if as_json:
         output.print_json(found)
         return
-    output.say(f"{file}: {found.format}, {found.root.description}")
+    output.say(f"{name_without_secrets(file)}: {found.format}, {found.root.description}")
     _print_parts(found.root, "", _INDENT, show_all)
     for note in found.notes:
         output.say(note.message)
@@ -211,7 +215,9 @@ def _print_layers(file: str, show_all: bool, as_json: bool) -> None:
     if as_json:
         output.print_json(network)
         return
-    output.say(f"{file}: {network.format}, {counted(len(network.layers), 'layer')}")
+    output.say(
+        f"{name_without_secrets(file)}: {network.format}, {counted(len(network.layers), 'layer')}"
+    )
     rows = []
     for layer in network.layers:
         indent = _INDENT * min(layer.depth, _DEEPEST_INDENT)

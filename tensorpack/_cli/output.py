@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from tensorpack._base.text import name_without_secrets, printable
+
 if TYPE_CHECKING:
     from tensorpack._api.conversion import Report
 
@@ -19,19 +21,6 @@ EXIT_FAILED = 2  # the command could not do its job
 # A longer cell overflows its column, so that one long name does not push every row off the screen.
 _WIDEST_COLUMN = 72
 _COLUMN_GAP = "  "
-
-
-def printable(text: str) -> str:
-    """The text with control and invisible characters spelled out, so that none takes effect."""
-    if text.isprintable():
-        return text
-    return "".join(map(_printable_character, text))
-
-
-def _printable_character(character: str) -> str:
-    if character.isprintable():
-        return character
-    return character.encode("unicode_escape").decode()
 
 
 def say(line: str = "", *, to_stderr: bool = False) -> None:
@@ -162,7 +151,7 @@ def print_summary(report: "Report", target: str, as_json: bool) -> None:
         print_json(report)
         return
     say(
-        f"{target}: {counted(report.tensors, 'tensor')}, "
+        f"{name_without_secrets(target)}: {counted(report.tensors, 'tensor')}, "
         f"{counted(report.parameters, 'parameter')}, "
         f"{size_text(report.bytes_in)} in ({report.format}), {size_text(report.bytes_out)} out"
     )

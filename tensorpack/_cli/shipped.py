@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tensorpack._base.errors import refusal, system_calls
 from tensorpack._io.output import atomic_file
+from tensorpack._io.target import Target
 
 
 def data_folder(name: str) -> Path:
@@ -32,5 +33,5 @@ def write_file(path: Path, content: bytes) -> None:
     """Write a file atomically, and make its folder if need be."""
     with system_calls(path, "write"):
         path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_file(path) as file:
+    with atomic_file(Target(path)) as file:
         file.write(content)

@@ -7,6 +7,7 @@ import click
 
 from tensorpack._analysis.stats import TensorStats, stats
 from tensorpack._base.notes import shape_text
+from tensorpack._base.text import name_without_secrets
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted, hidden_constants_text, number_text
@@ -72,9 +73,9 @@ def _print_verdict(file: str, tensors: Sequence[TensorStats]) -> None:
     total = counted(len(tensors), "tensor")
     affected = [tensor for tensor in tensors if _holds_non_finite(tensor)]
     if affected:
-        output.say(f"{file}: NaN or Inf in {len(affected):,} of {total}")
+        output.say(f"{name_without_secrets(file)}: NaN or Inf in {len(affected):,} of {total}")
     else:
-        output.say(f"{file}: no NaN or Inf in {total}")
+        output.say(f"{name_without_secrets(file)}: no NaN or Inf in {total}")
 
 
 def non_finite_text(tensor: TensorStats) -> str:

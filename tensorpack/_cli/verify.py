@@ -6,6 +6,7 @@ import click
 
 from tensorpack._api.verify import verify
 from tensorpack._base.errors import DAMAGE_CODES, TensorPackError
+from tensorpack._base.text import name_without_secrets
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 
@@ -14,7 +15,7 @@ from tensorpack._cli.options import json_option
 @click.argument("file")
 @json_option
 def command(file: str, as_json: bool) -> None:
-    """Check every byte of a .tpk or a distributed checkpoint.
+    """Check every byte of a .tpk, a distributed checkpoint, or a model from the Hugging Face Hub.
 
     The exit status is 1 if the file is damaged.
     """
@@ -22,8 +23,9 @@ def command(file: str, as_json: bool) -> None:
         verify(file)
     except TensorPackError as error:
         _print_outcome(str(error), error.code, as_json)
-        sys.exit(output.EXIT_FOUND if error.code in DAMAGE_CODES else output.EXIT_FAILED)
-    _print_outcome(f"{file}: OK", None, as_json)
+        is_damage = error.code in DAMAGE_CODES or error.code == "bad_source"
+        sys.exit(output.EXIT_FOUND if is_damage else output.EXIT_FAILED)
+    _print_outcome(f"{name_without_secrets(file)}: OK", None, as_json)
 
 
 def _print_outcome(message: str, error_code: str | None, as_json: bool) -> None:

@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections.abc import Callable
 
+from tensorpack._base.checksum import crc32
 from tensorpack._base.errors import FolderError, MissingFileError, refusal, refusal_of_type
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, is_url, open_input
+from tensorpack._tpk.layout.rules import read_index
 
 # TensorFlow keeps the name of a folder's latest checkpoint on the first line of this file.
 _CHECKPOINT_STATE = "checkpoint"
@@ -15,7 +18,9 @@ _LONGEST_STATE_LINE = 8192
 
 # The file that lists a distributed checkpoint: tensorpack's own, and that of torch's writer.
 MANIFEST_NAME = "dcp-manifest.tpk"
-_CHECKPOINT_LISTINGS = (MANIFEST_NAME, ".metadata")
+STOCK_LISTING = ".metadata"
+_CHECKPOINT_LISTINGS = (MANIFEST_NAME, STOCK_LISTING)
+REPLACED_STOCK_KEY = "replaces_metadata_crc"  # in the manifest's metadata
 _FILES_OF_RANKS = ("rank-*.tpk", "*.distcp")
 
 _NPY_FILES = "*.npy"
@@ -37,10 +42,15 @@ _MODEL_FILES = (
     "*.gguf",
 )
 _SHARD = re.compile(r"(?P<stem>.+)-\d+-of-0*(?P<count>\d+)(?P<extension>\.safetensors|\.bin)")
+_INDEX = ".index.json"  # what an index adds to the name of the whole file
+_USUAL_WHOLE = "model.safetensors"
 _NAMES_SHOWN = 3
 
+# Says whether a whole file and an index, by their locations, are both usable and yet differ.
+Disagree = Callable[[str, str], bool]
 
-def open_model(where: Location, storage_options: StorageOptions) -> Input:
+
+def open_model(where: Location, storage_options: StorageOptions, disagree: Disagree) -> Input:
     """Open a file, or the file that `where` stands for. A folder of .npy files gives itself."""
     if isinstance(where, str | os.PathLike) and not is_url(where):
         index = f"{os.fsdecode(where)}.index"
@@ -54,24 +64,71 @@ def open_model(where: Location, storage_options: StorageOptions) -> Input:
     if listing is not None:
         return open_input(listing, storage_options)
     for pattern in _MODEL_FILES:
-        found = folder.matching(pattern)
+        found = _models_matching(folder, pattern)
         if found and pattern == _NPY_FILES:
             return folder
         if found:
             chosen = _the_one_model(folder, found, storage_options)
-            return open_input(folder.location_of(chosen), storage_options)
+            return folder.open(_current_form(folder, chosen, disagree))
     refuse_unfinished_checkpoint(folder)
     cause = "this is a folder, with no model that tensorpack knows by its name"
     raise refusal("bad_argument", folder.name, cause, "Give the path of one file.")
 
 
+def _models_matching(folder: Folder, pattern: str) -> list[str]:
+    """The files that match, less the shards that a whole file has replaced."""
+    found = [name for name in folder.matching(pattern) if _whole_of(name) not in folder.names]
+    if pattern == _MODEL_FILES[0] and found and _USUAL_WHOLE + _INDEX not in found:
+        found += folder.matching(_USUAL_WHOLE)  # `from_pretrained` would not look at those indexes.
+    return found
+
+
+def _whole_of(name: str) -> str | None:
+    shard = _SHARD.fullmatch(name)
+    return None if shard is None else shard["stem"] + shard["extension"]
+
+
+def _current_form(folder: Folder, chosen: str, disagree: Disagree) -> str:
+    """As in `from_pretrained`, a whole file goes before its index. But not if it may be stale."""
+    whole = chosen.removesuffix(_INDEX)
+    if whole == chosen or whole not in folder.names:
+        return chosen
+    whole_time = folder.time_of_change(whole)
+    index_time = folder.time_of_change(chosen)
+    is_whole_newer = whole_time is not None and index_time is not None and whole_time >= index_time
+    if not is_whole_newer and disagree(folder.location_of(whole), folder.location_of(chosen)):
+        cause = (
+            f"{whole} and the shards of {chosen} hold different weights, and from_pretrained "
+            "would load the first although the shards may be newer"
+        )
+        advice = "Remove the older of the two, or give the path of one."
+        raise refusal("bad_argument", folder.name, cause, advice)
+    return whole
+
+
 def checkpoint_listing(folder: Folder) -> str | None:
     """Where the file that lists the folder's distributed checkpoint is, if there is one."""
     found = [name for name in _CHECKPOINT_LISTINGS if name in folder.names]
-    if len(found) > 1:
-        cause = f"this folder has two distributed checkpoints, listed by {' and '.join(found)}"
-        raise refusal("bad_argument", folder.name, cause, "Give the path of one of those files.")
+    if len(found) > 1 and not _manifest_is_newer(folder):
+        cause = (
+            f"this folder has two distributed checkpoints, listed by {' and '.join(found)}, "
+            "and nothing says which is newer"
+        )
+        advice = "Remove the older one's listing, or give the path of one of those files."
+        raise refusal("bad_argument", folder.name, cause, advice)
     return folder.location_of(found[0]) if found else None
+
+
+def stock_checksum(listing: Input) -> int:
+    """What tells one save by torch's writer from another."""
+    return crc32(listing.read(0, listing.size))
+
+
+def _manifest_is_newer(folder: Folder) -> bool:
+    """Whether our writer was stopped after its commit, and before it removed torch's listing."""
+    with folder.open(MANIFEST_NAME) as manifest, folder.open(STOCK_LISTING) as stock:
+        replaced = read_index(manifest).attributes(None).get(REPLACED_STOCK_KEY)
+        return replaced is not None and replaced == stock_checksum(stock)
 
 
 def is_checkpoint_listing(file: Input) -> bool:

@@ -12,6 +12,7 @@ from tensorpack._formats._shared.zip_member import Member
 from tensorpack._formats.npy.source import MAGIC, add_array, add_object_array, read_header
 from tensorpack._formats.npy.target import write_arrays
 from tensorpack._formats.table import Abilities
+from tensorpack._io.target import Target
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Attrs, Tensor
 
@@ -75,14 +76,14 @@ def _add_member(source: Source, name: str, member: Member) -> None:
     add_array(source, name, header, member.read_into)
 
 
-def write(target: str, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
+def write(target: Target, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
     keys = _keys(tensors)
     with new_archive(target) as archive:
 
         def create_file(name: str, size: int) -> IO[bytes]:
             return new_member(archive, keys[name] + _SUFFIX, size)
 
-        notes = write_arrays(target, tensors, metadata, create_file)
+        notes = write_arrays(target.name, tensors, metadata, create_file)
     renamed = [f"{name!r} to {key!r}" for name, key in keys.items() if key != name]
     return summarize(_RENAMED, renamed) + notes
 

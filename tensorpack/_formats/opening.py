@@ -2,9 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorpack._base.errors import TensorPackError, dump_advice, refusal, reworded
+from tensorpack._base.errors import (
+    MissingFileError,
+    TensorPackError,
+    dump_advice,
+    refusal,
+    reworded,
+)
 from tensorpack._base.signatures import (
     HDF5_MAGIC,
     TENSORFLOW_DATA,
@@ -20,8 +28,10 @@ from tensorpack._formats.table import FORMATS, abilities_of, format_by_extension
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location
+from tensorpack._io.temporary import is_temporary
 from tensorpack._source.nested import finish_tree
 from tensorpack._source.source import Source, SourceOptions
+from tensorpack._tensor.chunks import are_identical
 
 if TYPE_CHECKING:
     from tensorpack._formats._shared.zip import Archive
@@ -38,7 +48,23 @@ def open_source(where: Location, options: SourceOptions | None = None) -> Source
 
 def open_file(where: Location, options: SourceOptions) -> Input:
     """Open a path, a URL or a file object. A folder or a prefix stands for its model."""
-    return open_model(where, options.storage_options)
+    disagree = partial(_disagree, SourceOptions(storage_options=options.storage_options))
+    return open_model(where, options.storage_options, disagree)
+
+
+def _disagree(options: SourceOptions, whole: str, index: str) -> bool:
+    try:
+        sharded = open_source(index, options)
+    except MissingFileError:  # transformers leaves the index when it removes the shards.
+        return False
+    with sharded, open_source(whole, options) as unsharded:
+        # An index of staged shards takes over only once its writer has removed the whole file.
+        if any(is_temporary(Path(file.name).parent.name) for file in sharded.inputs[1:]):
+            return False
+        first, second = sharded.tensors, unsharded.tensors
+        return first.keys() != second.keys() or not all(
+            are_identical(first[name], second[name]) for name in first
+        )
 
 
 def read_source(file: Input, options: SourceOptions) -> Source:
@@ -50,10 +76,22 @@ def read_source(file: Input, options: SourceOptions) -> Source:
         source = unless_read.enter_context((abilities.open or Source)(file, options))
         source.format = format
         if abilities.read is not None:
-            _fill(source, abilities.read)
+            _fill_from_one_version(source, abilities.read)
             finish_tree(source)
         unless_read.pop_all()
     return source
+
+
+def _fill_from_one_version(source: Source, read: Callable[[Source], None]) -> None:
+    """Refuse a listing that was replaced while the files that it names were being opened."""
+    try:
+        _fill(source, read)
+    except TensorPackError:
+        if source.opens_other_files:
+            source.file.check_not_replaced()
+        raise
+    if source.opens_other_files:
+        source.file.check_not_replaced()
 
 
 def _fill(source: Source, read: Callable[[Source], None]) -> None:

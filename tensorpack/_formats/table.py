@@ -11,15 +11,16 @@ if TYPE_CHECKING:
     from tensorpack._formats._shared.outline import OutlineLayer
     from tensorpack._formats._shared.zip import Archive
     from tensorpack._io.input import Input
+    from tensorpack._io.target import Target
     from tensorpack._source.source import Source, SourceOptions
     from tensorpack._tensor.core import Attrs, Tensor
     from tensorpack._tpk.tree.nodes import TreeNode
 
-# Each takes the target's path, writes it atomically, and gives notes on what had to change.
-Write: TypeAlias = "Callable[[str, Mapping[str, Tensor], Attrs], list[Note]]"
+# Each writes the target atomically, and gives notes on what had to change.
+Write: TypeAlias = "Callable[[Target, Mapping[str, Tensor], Attrs], list[Note]]"
 # The last argument gives the Python value of a node.
 WriteTree: TypeAlias = (
-    "Callable[[str, TreeNode, Mapping[str, Tensor], Callable[[TreeNode], Any]], list[Note]]"
+    "Callable[[Target, TreeNode, Mapping[str, Tensor], Callable[[TreeNode], Any]], list[Note]]"
 )
 
 

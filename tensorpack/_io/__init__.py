@@ -2,13 +2,17 @@
 
 Reading: `locate.open_input` turns a path, a URL or a file object into an `input.Input`, which any
 thread or forked process can read at any offset. Its kinds are in `local`, `file_object` and
-`remote/`. `folder` lists a folder, wherever it is.
+`remote/`. `folder` lists a folder, wherever it is. `digest` checks a download against its SHA-256.
 
-Writing: `output.Output` fills a temporary file and publishes it atomically. `temporary` names and
-removes temporary files, and gives a new file the permissions of the file it replaces.
-`rewrite` has the lock and the copy with which a new version of a file is made from the old.
-`background` runs a write on a thread, and keeps the writes to one target in order.
-`shared_folder` adds and removes the files of a distributed checkpoint, wherever its folder is.
+Writing: every writer goes through one commit, in four steps.
+
+1. A `target.Target` takes the call's place in line. `turns` orders this process's calls, `locks`
+   keeps other processes out, and `background` runs a write on a thread.
+2. An `output.Output` is filled beside the target: see `local_output` and `remote.upload`. Several
+   files are staged by a `file_set.FileSet`, in a `shared_folder`. `temporary` names and removes
+   all of those, and `access` gives them the old permissions. `rewrite` copies from an old version.
+3. The target's checks may still refuse the new version.
+4. `Target.land` switches, and only then is anything removed.
 
 `threads` runs jobs on a small pool, and `process_local` keeps locks and connections from being
 shared with a forked child.

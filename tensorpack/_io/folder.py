@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensorpack._base.errors import system_calls
 from tensorpack._io.input import Input
-from tensorpack._io.locate import StorageOptions, is_url
+from tensorpack._io.locate import StorageOptions, is_url, open_input
 
 
 class Folder(Input):
@@ -19,7 +19,7 @@ class Folder(Input):
 
     def __init__(self, location: str, storage_options: StorageOptions = None) -> None:
         self.location: str = location
-        self._storage_options = storage_options
+        self.storage_options = storage_options
         if is_url(location):
             from tensorpack._io.remote.store import list_folder
 
@@ -40,6 +40,9 @@ class Folder(Input):
             return os.path.join(self.location, *relative.split("/"))
         return f"{self.location.rstrip('/')}/{relative}"
 
+    def open(self, relative: str) -> Input:
+        return open_input(self.location_of(relative), self.storage_options)
+
     def matching(self, pattern: str) -> list[str]:
         """The relative paths that match a glob, which may start with the name of a folder."""
         inner_name, slash, inner_pattern = pattern.partition("/")
@@ -51,5 +54,16 @@ class Folder(Input):
         location = self.location_of(inner_name)
         if inner_name not in self.names or os.path.isfile(location):
             return []
-        inner = Folder(location, self._storage_options)
+        inner = Folder(location, self.storage_options)
         return [f"{inner_name}/{name}" for name in inner.matching(inner_pattern)]
+
+    def time_of_change(self, name: str) -> float | None:
+        """When one of the files was last written, if that is known."""
+        location = self.location_of(name)
+        if self.path is not None:
+            with system_calls(location, "read"):
+                return os.path.getmtime(location)
+
+        from tensorpack._io.remote.store import time_of_change
+
+        return time_of_change(location, dict(self.storage_options or {}))

@@ -5,6 +5,7 @@ import io
 import mmap
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -24,6 +25,8 @@ class Input(ABC):
     closed = False
     # Whether reads must look for a change of the file, because no checksum would show it.
     watched = False
+    # If set, this is shown each range that has been read, by its offset.
+    on_read: Callable[[int, memoryview], None] | None = None
 
     # Advice to callers on how to read this kind of file quickly.
     step = 8 * MIB  # How much to ask for in one read.
@@ -37,6 +40,24 @@ class Input(ABC):
     def changed(self) -> bool:
         """Whether the content may differ from what it was on opening."""
         return False
+
+    def replaced(self) -> bool:
+        """Whether the path or the URL may now lead to other content than it did on opening."""
+        return self.changed()
+
+    def check_not_replaced(self) -> None:
+        if self.replaced():
+            raise self.changed_error()
+
+    def is_at(self, location: str) -> bool:
+        """Whether a path or a URL leads to this file."""
+        if self.path is None:
+            return self.location == location
+        return os.path.isfile(location) and os.path.samefile(self.path, location)
+
+    def published_sha256(self) -> str | None:
+        """The SHA-256 that the Hugging Face Hub gives for the file, if that is known."""
+        return None
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill `buffer`, a flat view of bytes, or raise."""
@@ -59,6 +80,8 @@ class Input(ABC):
             raise
         except OSError as error:
             raise file_error(self.name, "read", error) from error
+        if self.on_read is not None:
+            self.on_read(offset, buffer)
 
     def read(self, offset: int, size: int) -> bytearray:
         """Exactly `size` bytes. The size is checked against the file before it is allocated."""

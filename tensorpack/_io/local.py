@@ -3,24 +3,31 @@
 import io
 import mmap
 import os
+import re
 import stat
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
 
-from tensorpack._base.errors import FileError, folder_error, refusal, refusal_of_type, system_calls
+from tensorpack._base.errors import (
+    FileError,
+    file_error,
+    folder_error,
+    refusal,
+    refusal_of_type,
+    system_calls,
+)
 from tensorpack._io.input import MIB, Input
 from tensorpack._io.threads import cores
 
 LARGEST_READ = 1024 * MIB  # macOS and Windows refuse to read 2 GiB at once.
 
 
-class _Version(NamedTuple):
-    """What differs once a file has been written to or replaced."""
+# What differs once a file has been written to or replaced: its size, its time and its inode.
+_Version = tuple[int, int, int]
 
-    size: int
-    modified_ns: int
-    inode: int
+_HUB_REPOSITORY = re.compile(r"[a-z]+s--.+")  # as in "models--org--name"
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_MOST_LINKS = 40
 
 
 class LocalInput(Input):
@@ -34,18 +41,18 @@ class LocalInput(Input):
     path: Path
     _file: io.FileIO | None = None
 
-    def __init__(self, path: str) -> None:
-        self.name = path
+    def __init__(self, path: str, name: str | None = None) -> None:
+        self.name = name or path
         self.workers = cores()
         if "\0" in path:
             raise refusal("bad_argument", None, f"{path!r} is not a path", "Remove the NUL.")
-        with system_calls(path, "read"):
-            _check_is_regular_file(path)
+        with system_calls(self.name, "read"):
+            _check_is_regular_file(path, self.name)
             self.path = Path(path).absolute()
             self.location = str(self.path)
             self._file = io.FileIO(path)
             self._version = _version_of(self._file)
-        self.size = self._version.size
+        self.size, _, _ = self._version
         if hasattr(os, "preadv"):
             self.step = 2 * MIB  # This much is still in cache when its checksum is taken.
             self.shared_read = MIB // 4
@@ -85,13 +92,24 @@ class LocalInput(Input):
 
     def changed(self) -> bool:
         self.check_open()
-        with system_calls(self.name, "read"), self._opened() as file:
-            return _version_of(file) != self._version
+        try:  # A dataset asks this for each row, so it has no `with` statement to pay for.
+            if self._file is not None:
+                return _version_of(self._file) != self._version
+        except OSError as error:
+            raise file_error(self.name, "read", error) from error
+        return self.replaced()
 
     def replaced(self) -> bool:
-        """Whether the path now leads to other content than it did on opening."""
-        with system_calls(self.name, "read"), io.FileIO(self.path) as file:
-            return _version_of(file) != self._version
+        with system_calls(self.name, "read"):
+            try:
+                with io.FileIO(self.path) as file:
+                    return _version_of(file) != self._version
+            except FileNotFoundError:
+                return True
+
+    def published_sha256(self) -> str | None:
+        blob = hub_blob(self.path)
+        return blob.name if blob is not None and _SHA256.fullmatch(blob.name) else None
 
     def map(self) -> mmap.mmap:
         self.check_open()
@@ -108,16 +126,31 @@ class LocalInput(Input):
         self.close()  # So `read(path)[name]` neither leaks a descriptor nor warns.
 
 
-def _check_is_regular_file(path: str) -> None:
+def _check_is_regular_file(path: str, name: str) -> None:
     """This comes before opening the file, because opening a pipe can wait for ever."""
     mode = os.stat(path).st_mode
     if stat.S_ISDIR(mode):
-        raise folder_error(path, path)
+        raise folder_error(name, path)
     if not stat.S_ISREG(mode):
         cause = "this is a pipe or a device"
-        raise refusal_of_type(FileError, "io", path, cause, "Give the path of a file.")
+        raise refusal_of_type(FileError, "io", name, cause, "Give the path of a file.")
 
 
 def _version_of(file: io.FileIO) -> _Version:
     status = os.fstat(file.fileno())
-    return _Version(status.st_size, status.st_mtime_ns, status.st_ino)
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def hub_blob(path: Path) -> Path | None:
+    """The blob in a Hugging Face cache that a path is, or that it links to.
+
+    Links are followed one at a time, as a blob may itself be a link, to a name of another kind.
+    """
+    for _ in range(_MOST_LINKS):
+        folder = Path(os.path.realpath(path.parent))
+        if folder.name == "blobs" and _HUB_REPOSITORY.fullmatch(folder.parent.name):
+            return folder / path.name
+        if not path.is_symlink():
+            break
+        path = folder / path.readlink()
+    return None

@@ -1,17 +1,16 @@
 """What it takes to make a new version of a local file out of its old version."""
 
 import errno
-import io
 import os
-import sys
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from tensorpack._base.errors import system_calls
 from tensorpack._io.input import MIB
 from tensorpack._io.local import LocalInput
+from tensorpack._io.locks import locked
 from tensorpack._io.output import Output, start_writeback
+from tensorpack._io.target import Target
 
 _BUFFER_SIZE = 2 * MIB
 # A smaller range is not worth the flush of the output's buffer that a copy by the kernel needs.
@@ -21,39 +20,26 @@ _KERNEL_CANNOT_COPY = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP
 
 
 @contextmanager
-def turn_to_rewrite(path: str) -> Iterator[None]:
-    """Wait until no other thread or process is rewriting the file, and keep them waiting.
+def opened_to_rewrite(target: Target) -> Iterator[LocalInput]:
+    """The old version, while every other process that would replace it waits.
 
-    Otherwise two of them would start from the same old version, and one's change would be lost.
-    Windows and some network file systems have no such lock, and there this waits for nothing.
+    Call this in the target's turn. The new version lands only if the old is still in place.
     """
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    while True:
-        file = io.FileIO(path)
+    assert target.path is not None
+    LocalInput(target.absolute, target.name).close()  # This refuses a missing file or a pipe.
+    with (
+        system_calls(target.name, "read"),
+        locked(target.path),
+        LocalInput(target.absolute, target.name) as old,
+    ):
+        # An edit counts as a part of the version that it starts from, and outdates no call.
+        target.number = target.line.landed
+        target.checks.append(old.check_not_replaced)
         try:
-            with suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_EX)
-            # Whoever had the lock may have put a new file there, which has a lock of its own.
-            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-                yield
-                return
+            target.line.is_being_rewritten = True
+            yield old
         finally:
-            with suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough after a fork
-            _close_without_waiting(file)
-
-
-def _close_without_waiting(file: io.FileIO) -> None:
-    """The last close of a replaced file frees its space, which can take as long as copying it."""
-    if os.fstat(file.fileno()).st_size >= _KERNEL_STEP:
-        with suppress(RuntimeError):  # there is no thread to spare, or Python is exiting
-            threading.Thread(target=file.close, name="tensorpack-close").start()
-            return
-    file.close()
+            target.line.is_being_rewritten = False
 
 
 def copy_range(old: LocalInput, old_offset: int, size: int, output: Output, offset: int) -> None:

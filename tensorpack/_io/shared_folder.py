@@ -1,31 +1,31 @@
-"""A folder to which several processes add whole files, on a disk or behind an fsspec URL."""
+"""A folder whose files are added and removed one by one, on a disk or behind an fsspec URL."""
 
 import os
 import posixpath
-import tempfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Protocol
+import shutil
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
-from tensorpack._base.errors import (
-    FileError,
-    TensorPackError,
-    refusal,
-    refusal_of_type,
-    system_calls,
-)
+from tensorpack._base.errors import FileError, MissingFileError, system_calls
+from tensorpack._io.access import copy_access
 from tensorpack._io.input import Input
-from tensorpack._io.locate import PathLike, StorageOptions, is_url, open_input
-from tensorpack._io.remote.connection import Connection, describe
+from tensorpack._io.local_output import sync_folder
+from tensorpack._io.locate import open_input
+from tensorpack._io.locks import locked
+from tensorpack._io.target import Target
+from tensorpack._io.temporary import remove_if_abandoned, remove_path
+
+if TYPE_CHECKING:
+    from tensorpack._io.remote.connection import Connection
 
 
 class SharedFolder(Protocol):
-    """What both kinds of folder can do. Opening a folder does not create it."""
+    """What both kinds of folder can do. A name may lead into an inner folder, with "/"."""
 
-    name: str  # for messages
-
-    def create(self) -> None:
-        """Make the folder, unless it is there."""
+    def location_of(self, name: str) -> str:
+        """The path or the URL of one of its files."""
 
     def names(self) -> set[str]:
         """What is in the folder now."""
@@ -33,124 +33,149 @@ class SharedFolder(Protocol):
     def open(self, name: str) -> Input:
         """Open one of its files for reading."""
 
-    def adding(self, name: str) -> AbstractContextManager[str]:
-        """A local path to write atomically. Its file is in the folder once the body has ended."""
+    def create(self, name: str = "") -> None:
+        """Make the folder, or an inner folder, unless it is there."""
+
+    def first_path(self, names: Iterable[str]) -> str | None:
+        """The local path of the first of these files that is there, for a `Target`'s `like`."""
+
+    def lock(self, name: str = "") -> AbstractContextManager[bool]:
+        """Keep other processes out of the folder, or of an inner folder, if that is possible."""
+
+    def copy(self, name: str, new_name: str) -> None:
+        """Give `new_name` the content of a file that will not change again, in one step."""
+
+    def sync(self) -> None:
+        """Wait until the folder's names are on the disk."""
 
     def remove(self, name: str) -> None:
-        """Remove a file if that can be done."""
+        """Remove a file, unless it is gone already."""
+
+    def remove_folder(self, name: str, *, unless_locked: bool = False) -> None:
+        """Remove an inner folder and its files, if that can be done."""
 
 
-def open_shared_folder(
-    where: PathLike, storage_options: StorageOptions, *, sync: bool = False
-) -> SharedFolder:
-    """With `sync`, a file that is added to a local folder is on the disk before the call ends."""
-    if not is_url(where):
-        return _LocalFolder(os.fsdecode(where), sync)
-    connection = Connection(str(where).rstrip("/"), dict(storage_options or {}))
-    if "file" in connection.protocols:
-        return _LocalFolder(connection.path, sync)
-    if connection.is_chain:
-        cause = "a chain of URLs cannot name a folder"
-        raise refusal("bad_argument", connection.name, cause, "Give the store's own URL.")
-    return _RemoteFolder(connection)
+def folder_of(target: Target) -> tuple[SharedFolder, str]:
+    """The folder that holds a path or a URL, and the target's name in it."""
+    if target.connection is None:
+        path, name = os.path.split(target.absolute)
+        return _LocalFolder(path, os.path.dirname(target.name) or os.curdir), name
+    return _RemoteFolder(target.connection), posixpath.basename(target.connection.path)
 
 
 class _LocalFolder:
-    def __init__(self, path: str, sync: bool) -> None:
-        self.name = path
-        self._sync = sync
+    def __init__(self, path: str, name: str) -> None:
+        self._path = path
+        self._name = name
 
-    def create(self) -> None:
-        with system_calls(self.name, "write"):
-            os.makedirs(self.name, exist_ok=True)
+    def location_of(self, name: str) -> str:
+        return os.path.join(self._path, *name.split("/"))
 
     def names(self) -> set[str]:
-        with system_calls(self.name, "read"):
-            return set(os.listdir(self.name))
+        with system_calls(self._name, "read"):
+            return set(os.listdir(self._path))
 
     def open(self, name: str) -> Input:
-        return open_input(os.path.join(self.name, name))
+        return open_input(self.location_of(name))
 
-    @contextmanager
-    def adding(self, name: str) -> Iterator[str]:
-        path = os.path.join(self.name, name)
-        yield path
-        if self._sync:
-            with system_calls(path, "write"):
-                _sync(path, os.O_RDWR)
-            # This keeps the file's name. Windows and some network file systems cannot do it.
-            with suppress(OSError):
-                _sync(self.name, os.O_RDONLY)
+    def create(self, name: str = "") -> None:
+        with system_calls(self._name, "write"):
+            if name:
+                os.mkdir(self.location_of(name))
+            else:
+                os.makedirs(self._path, exist_ok=True)
+
+    def first_path(self, names: Iterable[str]) -> str | None:
+        return next(filter(os.path.isfile, map(self.location_of, names)), None)
+
+    def lock(self, name: str = "") -> AbstractContextManager[bool]:
+        return locked(self.location_of(name))
+
+    def copy(self, name: str, new_name: str) -> None:
+        path = self.location_of(name)
+        second_path = f"{path}.copy"
+        try:
+            os.link(path, second_path)
+        except OSError:  # FAT and some network file systems have no links.
+            _copy_to_disk(path, second_path)
+        os.replace(second_path, self.location_of(new_name))
+
+    def sync(self) -> None:
+        sync_folder(self._path)
 
     def remove(self, name: str) -> None:
-        with suppress(OSError):
-            os.unlink(os.path.join(self.name, name))
+        with suppress(FileNotFoundError):
+            os.unlink(self.location_of(name))
+
+    def remove_folder(self, name: str, *, unless_locked: bool = False) -> None:
+        remove = remove_if_abandoned if unless_locked else remove_path
+        remove(self.location_of(name))
 
 
-def _sync(path: str, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _copy_to_disk(path: str, new_path: str) -> None:
+    with open(path, "rb") as file, open(new_path, "xb") as copy:
+        copy_access(path, copy.fileno())
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        os.fsync(copy.fileno())
 
 
 class _RemoteFolder:
-    def __init__(self, connection: Connection) -> None:
-        self.name = connection.name
-        self._connection = connection
+    """A store has no locks and no permissions on a file, and syncs by itself."""
 
-    def _path(self, name: str) -> str:
-        return posixpath.join(self._connection.path, name)
+    def __init__(self, file: "Connection") -> None:
+        """`file` leads to any file in the folder."""
+        self._file = file
+        self._url = file.url.rpartition("/")[0]
+        self._name = file.name.rpartition("/")[0]
 
-    def create(self) -> None:
-        with _requests(self.name, "create the folder"):
-            self._connection.system.makedirs(self._connection.path, exist_ok=True)
+    def _path(self, name: str = "") -> str:
+        return posixpath.join(posixpath.dirname(self._file.path), name).rstrip("/") or "/"
 
-    def names(self) -> set[str]:
-        system = self._connection.system
-        with _requests(self.name, "list the folder"):
-            system.invalidate_cache(self._connection.path)
-            try:
-                paths = system.ls(self._connection.path, detail=False)
-            except FileNotFoundError:  # In an object store, an empty folder does not exist.
-                return set()
-        return set(map(posixpath.basename, paths))
+    def _request(self, method: str, *paths: str, **options: object) -> list[str]:
+        from tensorpack._io.remote.upload import writing
+
+        system = self._file.system
+        system.invalidate_cache(self._path())
+        result: list[str] = writing(self._name, partial(getattr(system, method), *paths, **options))
+        return result
+
+    def location_of(self, name: str) -> str:
+        return f"{self._url}/{name}"
+
+    def names(self, inner: str = "") -> set[str]:
+        try:
+            self._file.system.invalidate_cache(self._path(inner))
+            paths = self._request("ls", self._path(inner), detail=False)
+        except MissingFileError:  # In an object store, an empty folder does not exist.
+            return set()
+        return {posixpath.basename(path.rstrip("/")) for path in paths}
 
     def open(self, name: str) -> Input:
-        return open_input(f"{self._connection.url}/{name}", self._connection.options)
+        return open_input(self.location_of(name), self._file.options)
 
-    @contextmanager
-    def adding(self, name: str) -> Iterator[str]:
-        with tempfile.TemporaryDirectory() as local_folder:
-            local = os.path.join(local_folder, name)
-            yield local
-            with _requests(f"{self.name}/{name}", "write the file"):
-                self._upload(local, self._path(name))
+    def create(self, name: str = "") -> None:
+        self._request("makedirs", self._path(name), exist_ok=True)
 
-    def _upload(self, local: str, path: str) -> None:
-        system = self._connection.system
-        if not system.exists(path):
-            system.put_file(local, path)
-            return
-        # Not every store keeps the old content if an upload is cut short.
-        partial = f"{path}.partial"
-        system.put_file(local, partial)
-        system.mv(partial, path)
+    def first_path(self, names: Iterable[str]) -> str | None:
+        return None
+
+    def lock(self, name: str = "") -> AbstractContextManager[bool]:
+        return nullcontext(False)
+
+    def copy(self, name: str, new_name: str) -> None:
+        self._request("cp_file", self._path(name), self._path(new_name))
+
+    def sync(self) -> None:
+        pass
 
     def remove(self, name: str) -> None:
-        with suppress(FileError), _requests(self.name, "remove a file"):
-            self._connection.system.rm_file(self._path(name))
+        with suppress(MissingFileError):
+            self._request("rm_file", self._path(name))
 
-
-@contextmanager
-def _requests(name: str, action: str) -> Iterator[None]:
-    """Each store has errors of its own, and not all of them can be sent to another process."""
-    try:
-        yield
-    except TensorPackError:
-        raise
-    except Exception as error:
-        cause = f"cannot {action} ({describe(error)})"
-        advice = "Check the URL, the credentials and the connection, then try again."
-        raise refusal_of_type(FileError, "io", name, cause, advice) from error
+    def remove_folder(self, name: str, *, unless_locked: bool = False) -> None:
+        with suppress(FileError):
+            for inner_name in self.names(name):
+                self.remove(f"{name}/{inner_name}")
+            if not self._file.system.async_impl:  # An object store has no folder to remove.
+                self._request("rmdir", self._path(name))

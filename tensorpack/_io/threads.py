@@ -1,18 +1,24 @@
-"""Run jobs on a few threads."""
+"""Run jobs on a few threads.
 
+Ctrl-C, or a signal's handler that saves, can come between any two steps of the main thread. It
+could leave a lock of `concurrent.futures` or of a `threading.Condition` held for ever. So the
+caller's side here uses only steps that cannot be split: those of a list and of a `SimpleQueue`.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _thread
 import math
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from queue import SimpleQueue
 
 from tensorpack._io.process_local import ProcessLocal
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
 
 Job = Callable[[], object]
 MOST_WORKERS = 8  # Beyond this many, the speed of memory is the limit.
@@ -59,14 +65,117 @@ def _quota_in(folder: Path) -> int | None:
     return None
 
 
-def _new_pool() -> "ThreadPoolExecutor":
-    from concurrent.futures import ThreadPoolExecutor
+def start_thread(job: Job, name: str, *, daemon: bool) -> bool:
+    """Start a thread, and say whether there was one to spare."""
+    has_started: SimpleQueue[bool] = SimpleQueue()
 
-    return ThreadPoolExecutor(MOST_WORKERS - 1, "tensorpack")
+    def start() -> None:
+        try:
+            threading.Thread(target=job, name=name, daemon=daemon).start()
+        except RuntimeError:
+            has_started.put(False)
+        else:
+            has_started.put(True)
+
+    # `Thread.start` waits on a Condition, so it is called where no signal is handled.
+    return _start_bare_thread(start) and has_started.get()
 
 
-# The pool is kept, because starting a thread for each tensor would cost as much as it gains.
-_pool = ProcessLocal(_new_pool)
+def _start_bare_thread(job: Job) -> bool:
+    if sys.is_finalizing():  # A new thread would never run.
+        return False
+    try:
+        _thread.start_new_thread(job, ())
+    except RuntimeError:
+        return False
+    return True
+
+
+class Errand:
+    """A job for another thread, which its caller can take back until it has begun."""
+
+    def __init__(self, job: Job) -> None:
+        self._not_begun = [job]
+        self._has_ended = False
+        self._end_signal: SimpleQueue[None] = SimpleQueue()
+
+    def run(self) -> None:
+        try:
+            job = self._not_begun.pop()
+        except IndexError:
+            return
+        try:
+            job()
+        finally:
+            del job  # The caller expects its buffers and files to be free once it wakes.
+            self._has_ended = True
+            self._end_signal.put(None)
+
+    def wait(self) -> None:
+        if not self._has_ended:
+            self._end_signal.get()
+
+    def take_back_or_wait(self) -> None:
+        try:
+            self._not_begun.pop()
+        except IndexError:
+            self.wait()
+        else:
+            self._has_ended = True
+
+
+def may_run_signal_handlers() -> bool:
+    """Whether the program has a handler of its own for any signal."""
+    # The public `signal.getsignal` wraps this one, and takes twenty times as long.
+    handlers = filter(callable, map(_signal.getsignal, range(1, _signal.NSIG)))
+    return any(handler is not _signal.default_int_handler for handler in handlers)
+
+
+def run_undisturbed(job: Job) -> None:
+    """Run a short job where neither Ctrl-C nor a signal's handler can come between its steps."""
+    if threading.get_ident() != threading.main_thread().ident:
+        job()
+        return
+    failures: list[BaseException] = []
+
+    def attempt() -> None:
+        try:
+            job()
+        except BaseException as error:
+            failures.append(error)
+
+    errand = Errand(attempt)
+    try:
+        if not _start_bare_thread(errand.run):
+            errand.run()
+        errand.wait()
+    finally:
+        errand.take_back_or_wait()
+    if failures:
+        raise failures.pop()
+
+
+class _Pool:
+    """Threads that are kept, because starting one for each tensor would cost what it gains."""
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[Errand] = SimpleQueue()
+        self._thread_count = 0
+        self.errands: set[Errand] = set()  # those that a caller still wants
+
+    def submit(self, errand: Errand) -> None:
+        self.errands.add(errand)
+        if self._thread_count < min(len(self.errands), MOST_WORKERS - 1):
+            self._thread_count += start_thread(self._serve, "tensorpack", daemon=True)
+        if self._thread_count:
+            self._queue.put(errand)
+
+    def _serve(self) -> None:
+        while True:
+            self._queue.get().run()
+
+
+_pool = ProcessLocal(_Pool)
 
 
 def run_jobs(jobs: Sequence[Job], workers: int) -> None:
@@ -93,17 +202,17 @@ def run_jobs(jobs: Sequence[Job], workers: int) -> None:
                 failures[_BEFORE_EVERY_JOB] = interruption
                 pending.clear()
 
-    helpers = []
+    pool = _pool.get()
+    helpers = [Errand(work) for _ in range(min(workers, len(jobs)) - 1)]
     try:
-        with suppress(RuntimeError):  # There is no thread to spare, or Python is exiting.
-            for _ in range(min(workers, len(jobs)) - 1):
-                helpers.append(_pool.get().submit(work))
+        for helper in helpers:
+            pool.submit(helper)
         work()
     finally:
         pending.clear()
+        pool.errands.difference_update(helpers)
         for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+            helper.take_back_or_wait()
     if failures:
         try:
             raise failures[min(failures)]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
-from tensorpack._io.local import LocalInput
+from tensorpack._io.local import LocalInput, hub_blob
 from tensorpack._io.locate import StorageOptions, open_input
 from tensorpack._source.names import valid_name, valid_text
 from tensorpack._tensor.batches import read_all
@@ -108,6 +108,8 @@ class Source:
         self.options = options
         self.format = ""
         self.inputs = [file]
+        self.opens_other_files = False
+        self.homes: dict[str, Input] = {}  # the shard that holds each tensor, if there are shards
         self.bytes_in = file.size
         self.log = NoteLog()
         self.has_structure = False  # whether a tree would keep more than the names and metadata do
@@ -190,6 +192,11 @@ class Source:
     @property
     def notes(self) -> list[Note]:
         return self.log.notes()
+
+    def files_read_whole(self, left_out: Iterable[str]) -> list[Input]:
+        """The files of which nothing is skipped by a caller who reads all but these tensors."""
+        skipped = {self.homes.get(name) for name in left_out}
+        return [] if None in skipped else [file for file in self.inputs if file not in skipped]
 
     # Filling in.
 
@@ -300,6 +307,7 @@ class Source:
 
     def open_beside(self, relative: str) -> Input:
         """Open, once, a file that the source names. It must lie in the source's own folder."""
+        self.opens_other_files = True
         if relative not in self._files_beside:
             file = open_beside(self.file, relative, self.options.storage_options)
             self.resources.enter_context(file)
@@ -372,11 +380,18 @@ def _location_beside(file: Input, relative: str) -> str:
             raise _outside_the_folder(file, relative)
         return os.path.join(os.path.dirname(file.name), *parts)
     if file.location is not None:
-        url_without_query = file.location.partition("?")[0]
-        folder_url = url_without_query.rpartition("/")[0]
-        return "/".join([folder_url, *parts])
+        return _url_beside(file.location, parts)
     cause = f"it needs {relative!r:.200}, and a file object has no folder"
     raise refusal("bad_argument", file.name, cause, "Give its path instead.")
+
+
+def _url_beside(url: str, parts: list[str]) -> str:
+    if url.lower().startswith(("http:", "https:")):  # In a store, "?" and "%" are plain letters.
+        from urllib.parse import quote
+
+        url = url.partition("?")[0]
+        parts = [quote(part, errors="surrogateescape") for part in parts]
+    return "/".join([url.rpartition("/")[0], *parts])
 
 
 def _stays_in_folder(source_path: Path, parts: list[str]) -> bool:
@@ -384,7 +399,12 @@ def _stays_in_folder(source_path: Path, parts: list[str]) -> bool:
 
     A link may also lead to where the source's own link leads, as in a Hugging Face cache.
     """
-    target = Path(os.path.realpath(source_path.parent.joinpath(*parts)))
+    named = source_path.parent.joinpath(*parts)
+    own_blob = hub_blob(source_path)
+    named_blob = None if own_blob is None else hub_blob(named)
+    if own_blob is not None and named_blob is not None:
+        return named_blob.parent == own_blob.parent
+    target = Path(os.path.realpath(named))
     own_folder = os.path.realpath(source_path.parent)
     linked_folder = os.path.dirname(os.path.realpath(source_path))
     return target.is_relative_to(own_folder) or target.is_relative_to(linked_folder)

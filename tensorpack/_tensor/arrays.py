@@ -21,6 +21,7 @@ from tensorpack._tensor.boxes import flat_range
 from tensorpack._tensor.core import (
     NO_ATTRS,
     Order,
+    ReadInto,
     Tensor,
     computed,
     from_elements,
@@ -37,6 +38,19 @@ class InMemory:
 
     def __call__(self, start: int, buffer: memoryview) -> None:
         buffer[:] = codec.as_bytes(self.array)[start : start + len(buffer)].data
+
+
+@dataclass(slots=True)
+class OnCallersThread:
+    """A `read_into` that fetches from a device, which only the caller's thread may do.
+
+    A copy waits only for the work on its own thread's current CUDA stream.
+    """
+
+    read_into: ReadInto
+
+    def __call__(self, start: int, buffer: memoryview) -> None:
+        self.read_into(start, buffer)
 
 
 def from_value(value: Any, order: Order = "C") -> Tensor:
@@ -120,7 +134,8 @@ def _from_torch(value: Any, order: Order) -> Tensor:
     if torch_values.shares_memory(value):
         return from_array(torch_values.to_array(value), order)
     tensor = computed(dtype, shape, partial(torch_values.to_array, value), order)
-    return replace(tensor, tie=torch_values.view_key(value))
+    fetch = OnCallersThread(tensor.read_into)
+    return replace(tensor, read_into=fetch, tie=torch_values.view_key(value))
 
 
 class _KeepAlive:

@@ -30,15 +30,27 @@ def copy_bytes(file: IO[bytes], read_into: ReadInto, size: int) -> None:
     write_values(file, stored(read_into, 0, BY_NAME["uint8"], (size,)))
 
 
-def canonical_chunks(tensor: Tensor, buffer: Array) -> Iterator[Array]:
+def are_identical(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors have the same type and shape, and the same bits in every element."""
+    if (first.dtype, first.shape, first.nbytes) != (second.dtype, second.shape, second.nbytes):
+        return False
+    size = max(min(first.nbytes, CHUNK_BYTES), 1)
+    chunks = (
+        canonical_chunks(arranged(tensor), np.empty(size, np.uint8)) for tensor in (first, second)
+    )
+    return all(map(np.array_equal, *chunks))
+
+
+def canonical_chunks(tensor: Tensor, buffer: Array, *, borrow: bool = False) -> Iterator[Array]:
     """The stored bytes, with each bool 0 or 1, and with the bits after the last element 0.
 
     Each chunk but the last is a whole multiple of the uint8 `buffer` in length. A chunk is valid
-    only until the next chunk is asked for.
+    only until the next chunk is asked for. With `borrow`, a chunk may be a view of the caller's
+    own array, which another thread may change between two looks at it.
     """
     dtype = tensor.dtype
     done = 0
-    for chunk in _stored_chunks(tensor, buffer):
+    for chunk in _stored_chunks(tensor, buffer, borrow):
         done += len(chunk)
         if dtype is BOOL:
             chunk = np.minimum(chunk, 1)
@@ -48,9 +60,9 @@ def canonical_chunks(tensor: Tensor, buffer: Array) -> Iterator[Array]:
         yield chunk
 
 
-def _stored_chunks(tensor: Tensor, buffer: Array) -> Iterator[Array]:
+def _stored_chunks(tensor: Tensor, buffer: Array, borrow: bool) -> Iterator[Array]:
     read_into = tensor.read_into
-    if isinstance(read_into, InMemory):
+    if borrow and isinstance(read_into, InMemory):
         step = _BUFFERS_PER_CHUNK_IN_MEMORY * len(buffer)
         for start in range(0, tensor.nbytes, step):
             yield as_bytes(read_into.array)[start : start + step]

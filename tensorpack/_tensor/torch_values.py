@@ -58,9 +58,20 @@ def shares_memory(value: Any) -> bool:
 
 
 def view_key(value: Any) -> Hashable:
-    """A key that is equal for the same view of the same memory, on any device."""
-    place = (str(value.device), value.data_ptr() or id(value), tuple(value.shape), value.stride())
-    return (*place, value.dtype, value.is_conj(), value.is_neg())
+    """A key that is equal for the same view of the same memory, on any device.
+
+    On MPS a storage's address is that of a handle, so adding the offset may give another's.
+    """
+    storage = value.untyped_storage().data_ptr() or id(value)
+    place = (str(value.device), storage, value.storage_offset())
+    return (
+        *place,
+        tuple(value.shape),
+        value.stride(),
+        value.dtype,
+        value.is_conj(),
+        value.is_neg(),
+    )
 
 
 def to_array(value: Any) -> Array:

@@ -20,14 +20,14 @@ from torch.distributed.checkpoint.metadata import (
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner, ReadItem
 from torch.futures import Future
 
-from tensorpack._base.errors import MissingFileError, refusal, reworded
+from tensorpack._base.errors import MissingFileError, refusal, refusal_of_type
 from tensorpack._base.notes import warn_of
 from tensorpack._formats.dcp.items import Item
 from tensorpack._formats.dcp.manifest import Manifest, RankFile, listing_of, read_manifest
-from tensorpack._formats.model_path import MANIFEST_NAME
+from tensorpack._formats.model_path import MANIFEST_NAME, checkpoint_listing
+from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
-from tensorpack._io.locate import PathLike, StorageOptions
-from tensorpack._io.shared_folder import open_shared_folder
+from tensorpack._io.locate import PathLike, StorageOptions, local_path, name_of, open_input
 from tensorpack._source.source import open_beside
 from tensorpack._tensor import torch_values
 from tensorpack._tensor.pieces import read_box, read_box_into
@@ -85,18 +85,25 @@ class StorageReader(storage.StorageReader):
     def read_metadata(self, *_: Any, **__: Any) -> Metadata:
         # With a parameter named `kwargs`, a rank whose first try failed would try again, and on
         # success would skip the collectives in which the other ranks wait for it.
-        folder = open_shared_folder(self._where, self._storage_options)
-        try:
-            file = folder.open(MANIFEST_NAME)
-        except MissingFileError as error:
-            cause = f"there is no {MANIFEST_NAME}, so no save to this folder has finished"
-            advice = "Check the path. For a folder with a .metadata, use torch's FileSystemReader."
-            raise reworded(error, file=folder.name, cause=cause, advice=advice) from None
+        file = self._open_manifest()
         with file:
             manifest = read_manifest(file)
             checkpoint = _Checkpoint(manifest, file, listing_of(MANIFEST_NAME, file).checksum)
         self._checkpoint = checkpoint
         return _metadata(file.name, manifest)
+
+    def _open_manifest(self) -> Input:
+        try:
+            folder = Folder(local_path(self._where) or str(self._where), self._storage_options)
+            has_manifest = MANIFEST_NAME in folder.names
+        except MissingFileError:
+            has_manifest = False
+        if not has_manifest:
+            cause = f"there is no {MANIFEST_NAME}, so no save to this folder has finished"
+            advice = "Check the path. For a folder with a .metadata, use torch's FileSystemReader."
+            raise refusal_of_type(MissingFileError, "io", name_of(self._where), cause, advice)
+        # This refuses a folder to which torch's own writer may have saved since.
+        return open_input(str(checkpoint_listing(folder)), self._storage_options)
 
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any

@@ -14,23 +14,21 @@ from torch.futures import Future
 
 from tensorpack._api.write import as_tensor
 from tensorpack._base.arithmetic import align_down
-from tensorpack._base.errors import TensorPackError, refusal
+from tensorpack._base.errors import refusal
+from tensorpack._formats.dcp.commit import CheckpointCommit, rank_target
 from tensorpack._formats.dcp.items import Item, Steps
 from tensorpack._formats.dcp.manifest import (
-    RANK_FILE_NAME,
     ListedFile,
     Manifest,
     listing_of,
     new_file_name,
     piece_name,
-    read_manifest,
-    write_manifest,
 )
 from tensorpack._formats.model_path import MANIFEST_NAME
 from tensorpack._io.input import MIB
-from tensorpack._io.locate import PathLike, StorageOptions, is_url, open_input
+from tensorpack._io.locate import PathLike, StorageOptions, is_url, name_of, open_input
 from tensorpack._io.output import Output, start_writeback
-from tensorpack._io.shared_folder import SharedFolder, open_shared_folder
+from tensorpack._io.target import Target
 from tensorpack._tensor.core import Tensor
 from tensorpack._tensor.pieces import misfit
 from tensorpack._tpk.tree.naming import name_tensors
@@ -76,11 +74,17 @@ class StorageWriter(storage.StorageWriter):
         self._compress = compress
         self._sync_files = sync_files
         self._storage_options = storage_options
-        self._older_files: set[str] = set()
+        self._save: CheckpointCommit | None = None
 
-    def _folder(self) -> SharedFolder:
-        """This is not kept, because an asynchronous save may send the writer to another process."""
-        return open_shared_folder(self._where, self._storage_options, sync=self._sync_files)
+    def __getstate__(self) -> dict[str, Any]:
+        """An asynchronous save may send the writer to another process."""
+        return {**vars(self), "_save": None}
+
+    def _manifest_target(self) -> Target:
+        folder = os.fsdecode(self._where)
+        url = f"{folder.rstrip('/')}/{MANIFEST_NAME}"
+        where = url if is_url(self._where) else os.path.join(folder, MANIFEST_NAME)
+        return Target(where, self._storage_options, name=name_of(self._where))
 
     # DCP calls the rest, in this order.
 
@@ -95,20 +99,14 @@ class StorageWriter(storage.StorageWriter):
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             cause = "with use_collectives=False, no rank can know that the checkpoint is whole"
-            raise refusal("bad_argument", self._folder().name, cause, "Leave that option out.")
+            raise refusal("bad_argument", name_of(self._where), cause, "Leave that option out.")
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         """On the coordinator: free the space that failed saves took, and number the ranks."""
-        folder = self._folder()
-        folder.create()
-        names = folder.names()
-        self._older_files = set(filter(RANK_FILE_NAME.fullmatch, names))
-        for name in _unlisted(folder, self._older_files, MANIFEST_NAME in names):
-            folder.remove(name)
-            self._older_files.remove(name)
+        self._save = CheckpointCommit(self._manifest_target(), self._sync_files)
         return [replace(plan, storage_data=rank) for rank, plan in enumerate(plans)]
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
@@ -117,34 +115,24 @@ class StorageWriter(storage.StorageWriter):
         return future
 
     def _write_rank(self, plan: SavePlan, planner: SavePlanner) -> list[storage.WriteResult]:
-        folder = self._folder()
+        manifest_target = self._manifest_target()
         resolved = [(item, planner.resolve_data(item)) for item in plan.items]
-        tensors, metadata = _content(folder.name, resolved)
+        tensors, metadata = _content(manifest_target.name, resolved)
         name = new_file_name(plan.storage_data)
-        with folder.adding(name) as path:
-            with Output(path) as output:
-                # A compressed file is first written to a temporary file, which is never synced.
-                is_synced = self._sync_files and not self._compress and not is_url(self._where)
-                progress = _keep_disk_busy(output) if is_synced else None
-                write_tensors(output, tensors, metadata, compress=self._compress, progress=progress)
-            with open_input(path) as written:
-                listed = listing_of(name, written)
+        target = rank_target(manifest_target, name, self._sync_files)
+        with Output(target) as output:
+            # A compressed file is first written to a temporary file, which is never synced.
+            is_synced = self._sync_files and not self._compress and target.path is not None
+            progress = _keep_disk_busy(output) if is_synced else None
+            write_tensors(output, tensors, metadata, compress=self._compress, progress=progress)
+        with open_input(target.location, target.storage_options) as written:
+            listed = listing_of(name, written)
         return [_result(listed, item, data) for item, data in resolved]
 
     def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
         """On the coordinator, once every rank has succeeded: commit, and remove the old files."""
-        folder = self._folder()
-        manifest = _manifest(folder.name, metadata, results)
-        present = folder.names()
-        for file in manifest.files:
-            if file.name not in present:
-                cause = f"a rank wrote {file.name}, but that file is not in the folder"
-                advice = "All ranks must share the folder, and only one save may use it at a time."
-                raise refusal("io", folder.name, cause, advice)
-        with folder.adding(MANIFEST_NAME) as path, Output(path) as output:
-            write_manifest(output, manifest)
-        for name in self._older_files:
-            folder.remove(name)
+        assert self._save is not None
+        self._save.commit(_manifest(name_of(self._where), metadata, results))
 
 
 def _keep_disk_busy(output: Output) -> Progress:
@@ -159,17 +147,6 @@ def _keep_disk_busy(output: Output) -> Progress:
             sent = ready
 
     return send
-
-
-def _unlisted(folder: SharedFolder, rank_files: set[str], has_manifest: bool) -> set[str]:
-    """The files that are certainly no part of the folder's checkpoint."""
-    if not has_manifest:
-        return set(rank_files)
-    try:
-        with folder.open(MANIFEST_NAME) as file:
-            return rank_files - {listed.name for listed in read_manifest(file).files}
-    except TensorPackError:
-        return set()
 
 
 def _content(

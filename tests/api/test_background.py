@@ -3,16 +3,38 @@
 import gc
 import os
 import threading
+import time
 import weakref
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import tensorpack
 from tensorpack._api import save as save_module
-from tensorpack._io.background import in_turn
+from tensorpack._io.target import Target
 from tests.support import python, refused
 from tests.values.same import assert_same, saved
+
+
+@contextmanager
+def held_back(path):
+    """Another thread has the path's turn for the length of the body."""
+    is_held, may_end = threading.Event(), threading.Event()
+    target = Target(path)
+
+    def hold():
+        with target.turn():
+            is_held.set()
+            may_end.wait()
+
+    threading.Thread(target=hold).start()
+    is_held.wait()
+    try:
+        yield
+    finally:
+        may_end.set()
 
 
 @pytest.fixture
@@ -27,7 +49,7 @@ def test_the_values_are_those_at_the_time_of_the_call(path):
 
     state = make()
     metadata = {"steps": [1]}
-    with in_turn(path):  # this holds the write back
+    with held_back(path):  # this holds the write back
         future = tensorpack.save(path, state, metadata=metadata, background=True)
         state["w"] += 1
         state["l"].append(2)
@@ -57,7 +79,7 @@ def test_saves_to_one_path_land_in_the_order_of_the_calls(path, monkeypatch):
 
     monkeypatch.setattr(save_module, "write_tensors", recording)
     spellings = [path, path.name, f"./{path.name}"] * 4
-    with in_turn(path):
+    with held_back(path):
         for number, spelling in enumerate(spellings):
             tensorpack.save(spelling, {number: np.ones(1)}, background=True)
         monkeypatch.chdir(path.parent.parent)
@@ -67,26 +89,102 @@ def test_saves_to_one_path_land_in_the_order_of_the_calls(path, monkeypatch):
 
 
 def test_a_save_to_another_path_does_not_wait(path):
-    with in_turn(path):
+    with held_back(path):
         tensorpack.save(path.with_name("other.tpk"), 1, background=True).result(timeout=60)
 
 
-def test_a_save_inside_a_save_does_not_wait_for_it(path):
-    with in_turn(path):  # as when a signal's handler interrupts a save
-        tensorpack.save(path, "from the handler")
-    assert tensorpack.restore(path) == "from the handler"
+def by_writer(path):
+    with tensorpack.Writer(path) as writer:
+        writer.add("later", np.ones(1))
 
 
-def test_restore_waits_for_an_earlier_save(path):
-    tensorpack.save(path, "old")
-    got = []
-    reader = threading.Thread(target=lambda: got.append(tensorpack.restore(path)))
-    with in_turn(path):
-        tensorpack.save(path, "new", background=True)
-        reader.start()
-        reader.join(0.05)
-    reader.join()
-    assert got == ["new"]
+def by_pack(path):
+    tensorpack.pack(saved({"later": np.ones(1)}), path)
+
+
+def call_while_a_save_is_pending(path, call):
+    tensorpack.save(path, {"old": np.ones(1)})
+    with ThreadPoolExecutor(1) as pool:
+        with held_back(path):
+            earlier = tensorpack.save(path, {"earlier": np.ones(1)}, background=True)
+            later = pool.submit(call, path)
+            assert not wait([later], timeout=0.02).done
+        earlier.result()
+        return later.result()
+
+
+@pytest.mark.parametrize(
+    ("call", "names"),
+    [
+        (lambda path: tensorpack.write(path, {"later": 1}), ["later"]),
+        (lambda path: tensorpack.write(path.as_uri(), {"later": 1}), ["later"]),
+        (lambda path: tensorpack.update(path, {"later": np.ones(1)}), ["earlier", "later"]),
+        (by_writer, ["later"]),
+        (by_pack, ["later"]),
+    ],
+)
+def test_every_writer_lands_after_an_earlier_save(path, call, names):
+    call_while_a_save_is_pending(path, call)
+    assert list(tensorpack.load(path)) == names
+
+
+@pytest.mark.parametrize(
+    "names_in",
+    [
+        tensorpack.restore,
+        tensorpack.load,
+        lambda path: dict(tensorpack.read(path)),
+        lambda path: [tensor.name for tensor in tensorpack.info(path).tensors],
+    ],
+)
+def test_every_reader_waits_for_an_earlier_save(path, names_in):
+    assert list(call_while_a_save_is_pending(path, names_in)) == ["earlier"]
+
+
+def test_pending_saves_share_a_thread(path):
+    before = threading.active_count()
+    with held_back(path):
+        futures = [tensorpack.save(path, step, background=True) for step in range(50)]
+        assert threading.active_count() < before + 10
+    futures[-1].result()
+    assert tensorpack.restore(path) == 49
+
+
+def test_a_callback_may_read_and_wait_for_later_saves(path):
+    got = Future()
+    with held_back(path):
+        first = tensorpack.save(path, 1, background=True)
+        second = tensorpack.save(path, 2, background=True)
+        first.add_done_callback(
+            lambda _: got.set_result((second.result(), tensorpack.restore(path)))
+        )
+    assert got.result(timeout=60) == (None, 2)
+
+
+def test_a_file_object_is_written_before_it_can_be_closed(path):
+    with path.open("wb") as file:
+        assert tensorpack.save(file, {"step": 1}, background=True).done()
+    assert tensorpack.restore(path) == {"step": 1}
+
+
+@pytest.mark.torch
+def test_a_device_is_read_on_the_callers_thread(path, monkeypatch):
+    import torch
+
+    threads = set()
+    to_host = torch.Tensor.cpu
+
+    def recording(tensor):
+        threads.add(threading.current_thread())
+        time.sleep(0.002)
+        return to_host(tensor)
+
+    monkeypatch.setattr(torch.Tensor, "cpu", recording)
+    # A lazily conjugated tensor is fetched just as one on a GPU is.
+    state = [torch.full((2,), 1j).conj() for _ in range(16)]
+    tensorpack.save(path, state, background=True).result()
+    assert threads == {threading.current_thread()}
+    assert tensorpack.load(path)["15"].tolist() == [-1j, -1j]
 
 
 def test_a_value_that_cannot_be_saved_is_refused_at_once(path):
@@ -115,10 +213,10 @@ def test_an_error_is_raised_from_the_future_and_frees_the_copy(path, capsys, mon
 
 PROGRAM = """
 import atexit, os, sys, threading, time, tensorpack
-from tensorpack._io.background import in_turn
+from tensorpack._io.target import Target
 
 def hold_until_exit():
-    with in_turn("late.tpk"), in_turn("absent/kept.tpk"):
+    with Target("late.tpk").turn(), Target("absent/kept.tpk").turn():
         holding.set()
         threading.main_thread().join()
 
@@ -137,7 +235,9 @@ atexit.register(tensorpack.save, "at_exit.tpk", "at exit", background=True)
 
 
 def test_neither_a_save_nor_an_error_is_lost_at_exit(tmp_path):
-    lines = python(PROGRAM, cwd=tmp_path).stderr.splitlines()
+    done = python(PROGRAM, cwd=tmp_path)
+    lines = done.stderr.splitlines()
+    assert done.returncode == 120
     assert [line.partition(": cannot write")[0] for line in lines] == [
         "tensorpack: a background save failed: absent/dropped.tpk",
         "training goes on",
@@ -147,10 +247,34 @@ def test_neither_a_save_nor_an_error_is_lost_at_exit(tmp_path):
     assert tensorpack.restore(tmp_path / "at_exit.tpk") == "at exit"
 
 
+@pytest.mark.parametrize(("ask", "status"), [("future.exception()", 0), ("sys.exit(0)", 120)])
+def test_only_an_unseen_failure_changes_the_status_and_cleaning_up_goes_on(tmp_path, ask, status):
+    code = f"""if True:
+        import atexit, sys, tensorpack
+        atexit.register(print, "cleaned up")
+        future = tensorpack.save("absent/run.tpk", 1, background=True)
+        {ask}"""
+    done = python(code, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (status, "cleaned up\n")
+
+
+@pytest.mark.linux
+def test_a_forked_worker_fails_with_its_save(tmp_path):
+    code = """if True:
+        import multiprocessing, tensorpack
+        save = lambda: tensorpack.save("absent/run.tpk", 1, background=True)
+        worker = multiprocessing.get_context("fork").Process(target=save)
+        worker.start()
+        worker.join()
+        print(worker.exitcode)"""
+    done = python(code, cwd=tmp_path)
+    assert (done.stdout, done.stderr.count("save failed")) == ("120\n", 1)
+
+
 @pytest.mark.linux
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_does_not_wait_for_its_parents_saves(path):
-    with in_turn(path):
+    with held_back(path):
         child = os.fork()
         if child == 0:
             try:

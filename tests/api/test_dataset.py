@@ -147,3 +147,19 @@ def test_collate_takes_torch_tensors():
     x, y = tensorpack.numpy_collate(list(samples))
     assert (x.dtype.name, x.tolist()) == ("bfloat16", [[1, 0], [0, 1]])
     assert facts(y) == facts(np.int32([0, 1]))
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("rows", [0, 10, 1000])
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_copy_over_the_file_is_noticed_even_with_the_same_time(tmp_path, rows, compress):
+    path = tmp_path / "a.tpk"
+    tensorpack.write(path, {"x": np.zeros((1000, 400), "f4")}, compress=compress)
+    tensorpack.write(tmp_path / "b.tpk", {"x": np.ones((rows, 400), "f4")}, compress=compress)
+    before = path.stat()
+    dataset = tensorpack.Dataset(path, "x")
+    assert not dataset[0][0].any()
+    path.write_bytes((tmp_path / "b.tpk").read_bytes())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns + compress))
+    with refused("file_changed"):
+        dataset[999 if compress else 1]

@@ -144,7 +144,7 @@ def die_while_saving(rank, folder, victim, file_start):
     real_commit = Output.commit
 
     def commit(output):
-        if rank == victim and os.path.basename(output.name).startswith(file_start):
+        if rank == victim and os.path.basename(output.target.path).startswith(file_start):
             os.kill(os.getpid(), signal.SIGKILL)
         real_commit(output)
 

@@ -5,12 +5,12 @@ import os
 import pickle
 from argparse import Namespace
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import tensorpack
-from tests.io.test_remote import s3  # noqa: F401
 from tests.support import all_facts, refused
 
 pytestmark = [
@@ -210,3 +210,34 @@ def test_the_folder_may_be_a_url(store, torch, save, load, request, tmp_path):
     system.invalidate_cache()
     assert len(system.ls(path)) == 2
     system.rm(path, recursive=True)
+
+
+def test_a_save_replaces_torchs_own_checkpoint_even_if_it_is_stopped(dcp, save, load, tmp_path):
+    dcp.save({"step": 1}, checkpoint_id=tmp_path)
+    stock = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    save({"step": 2})
+    assert stock.keys().isdisjoint(tmp_path.iterdir())
+    for path, content in stock.items():  # as a kill just after the commit leaves them
+        path.write_bytes(content)
+    assert load({"step": 0}) == tensorpack.restore(tmp_path) == {"step": 2}
+
+
+def test_a_folder_that_torchs_writer_has_used_since_is_refused(dcp, save, load, tmp_path):
+    save({"step": 1})
+    dcp.save({"step": 2}, checkpoint_id=tmp_path)
+    with pytest.raises(dcp.CheckpointException, match="nothing says which is newer"):
+        load({"step": 0})
+
+
+@pytest.mark.parametrize("later_succeeds", [False, True])
+def test_of_two_overlapping_saves_a_whole_one_stays(later_succeeds, dcp, save, load, tmp_path):
+    class Overtaken(tensorpack.distributed.StorageWriter):
+        def finish(self, metadata, results):
+            with suppress(dcp.CheckpointException):
+                save({"step": 3 if later_succeeds else os.getcwd})
+            super().finish(metadata, results)
+
+    save({"step": 1})
+    with suppress(dcp.CheckpointException):
+        dcp.save({"step": 2}, storage_writer=Overtaken(tmp_path))
+    assert load({"step": 0})["step"] == (3 if later_succeeds else 1)

@@ -1,12 +1,15 @@
 """Folders that stand for a model, and models that are written in shards."""
 
 import json
+import os
 import shutil
+import time
 
 import numpy as np
 import pytest
 
 import tensorpack
+from tensorpack._source.source import Source
 from tests.support import SOURCES, all_facts, refused, run
 
 TENSORS = {f"w{n}": np.full(size, n, np.float32) for n, size in enumerate([100, 100, 900, 50, 50])}
@@ -129,3 +132,56 @@ def test_distilgpt2_goes_from_the_hub_to_shards(folder, tmp_path):
     assert set(weight_map) == {name for name in original if ".h.0." in name}
     for name, shard in weight_map.items():
         assert np.array_equal(load_file(folder / shard)[name], original[name])
+
+
+def test_a_whole_model_removes_the_shards_unless_they_are_its_source(model, folder):
+    tensorpack.unpack(model, folder / "model.safetensors", shard_size=1000)
+    with refused("would_overwrite", "the input"):
+        tensorpack.unpack(folder, folder / "model.safetensors")
+    report = tensorpack.unpack(model, folder / "model.safetensors")
+    assert list(contents(folder)) == ["model.safetensors"]
+    assert [len(note.names) for note in report.notes] == [4]
+
+
+@pytest.mark.parametrize("name", ["out/", "out", "."])
+def test_shards_need_a_files_name(model, folder, name, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    with refused("io", "this is a folder"):
+        tensorpack.unpack(model, name, format="safetensors", shard_size=1000)
+
+
+def test_two_forms_are_read_as_from_pretrained_does_unless_that_may_be_stale(model, folder):
+    tensorpack.unpack(model, folder / "model.safetensors", shard_size=1000)
+
+    def add_whole(dtype, modified):
+        tensorpack.unpack(model, folder / "other.safetensors", dtype=dtype)
+        whole = (folder / "other.safetensors").replace(folder / "model.safetensors")
+        os.utime(whole, (modified, modified))
+
+    add_whole("float16", time.time() + 60)
+    assert tensorpack.load(folder)["w1"].dtype == np.float16
+    add_whole("float32", 1e9)
+    assert all_facts(tensorpack.load(folder)) == all_facts(TENSORS)
+    add_whole("float16", 1e9)
+    with refused("bad_argument", "different weights"):
+        tensorpack.load(folder)
+    (folder / "model-00001-of-00003.safetensors").unlink()
+    assert tensorpack.load(folder)["w1"].dtype == np.float16
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("shard_size", [1000, 3000])
+def test_shards_that_are_replaced_as_they_are_opened_are_not_mixed(
+    model, folder, shard_size, monkeypatch
+):
+    tensorpack.unpack(model, folder / "model.safetensors", shard_size=1000)
+    open_beside = Source.open_beside
+
+    def replacing(source, name):
+        if "00002" in name:
+            tensorpack.unpack(model, folder / "model.safetensors", shard_size=shard_size)
+        return open_beside(source, name)
+
+    monkeypatch.setattr(Source, "open_beside", replacing)
+    with refused("file_changed"):
+        tensorpack.load(folder)

@@ -1,5 +1,7 @@
 """`hf://`, against a stand-in for the Hub on loopback."""
 
+import hashlib
+import io
 import json
 from urllib.parse import unquote
 
@@ -7,6 +9,9 @@ import numpy as np
 import pytest
 
 import tensorpack
+from tensorpack._io.digest import checked_before_landing
+from tensorpack._io.locate import open_input
+from tensorpack._io.target import Target
 from tests.support import all_facts, refused
 
 pytest.importorskip("huggingface_hub")
@@ -28,6 +33,9 @@ def hub(serve):
         {"type": "file", "path": name, "size": len(data), "oid": "a" * 40}
         for name, data in FILES.items()
     ]
+    for file in listing[: len(SHARDS)]:
+        digest = hashlib.sha256(FILES[file["path"]]).hexdigest()
+        file["lfs"] = {"oid": digest, "size": file["size"], "pointerSize": 130}
 
     def answer(request):
         request.server.paths.append(request.path)
@@ -68,3 +76,24 @@ def test_a_repository_stands_for_its_model(hub):
 def test_a_file_that_the_repository_lacks_is_named(hub):
     with refused("io", "absent.tpk", "no such file", "Check the URL"):
         tensorpack.read("hf://o/r/absent.tpk", storage_options=hub.options)
+
+
+def test_a_download_that_differs_from_its_sha256_is_refused(hub, tmp_path, monkeypatch):
+    tensorpack.verify("hf://o/r", storage_options=hub.options)
+    monkeypatch.setitem(FILES, "b.safetensors", FILES["b.safetensors"][:-1] + b"@")
+    with refused("bad_source", "b.safetensors", "SHA-256"):
+        tensorpack.pack("hf://o/r", tmp_path / "m.tpk", storage_options=hub.options)
+    with refused("bad_source", "SHA-256"):
+        tensorpack.verify("hf://o/r/b.safetensors", storage_options=hub.options)
+    assert not (tmp_path / "m.tpk").exists()
+
+
+def test_reads_in_any_order_are_hashed_without_a_second_download(hub):
+    with open_input("hf://o/r/a.safetensors", hub.options) as file:
+        target = Target(io.BytesIO())
+        with checked_before_landing(target, [file]):
+            for start in (3_000_000, 1_500_000, 0):
+                file.read(start, min(1_500_000, file.size - start))
+            hub.sent.clear()
+            target.land(lambda: None)
+    assert hub.sent == []

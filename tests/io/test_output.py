@@ -9,6 +9,7 @@ import struct
 import pytest
 
 from tensorpack._io.output import Output, atomic_file
+from tensorpack._io.target import Target
 from tensorpack._io.temporary import temporary_folder
 from tests.support import python
 
@@ -34,7 +35,7 @@ def set_acl(path, attribute=ACCESS_ACL):
 
 
 def replace(path):
-    with atomic_file(path) as file:
+    with atomic_file(Target(path)) as file:
         file.write(b"new")
     assert path.read_bytes() == b"new"
 
@@ -46,9 +47,9 @@ def mode_of(path):
 def test_a_second_output_goes_where_the_first_was_meant_to(tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path)
-    with Output("x") as first:
+    with Output(Target("x")) as first:
         monkeypatch.chdir("elsewhere")
-        with first.start_again() as second:
+        with Output(first.target) as second:
             second.file.write(b"new")
             second.commit()
     assert second.name == "x"
@@ -108,11 +109,13 @@ def test_termination_removes_temporary_files_and_folders(tmp_path, stop):
     code = f"""if True:
         import os, signal
         from tensorpack._io.output import Output
+        from tensorpack._io.target import Target
         from tensorpack._io.temporary import clean_up_on_termination, temporary_folder
         os.chdir({str(tmp_path)!r})
         signal.signal(signal.{stop}, signal.SIG_DFL)
         clean_up_on_termination()
-        with Output("file", named=True), temporary_folder(os.path.abspath("folder")) as folder:
+        output = Output(Target("file"), named=True)
+        with output, temporary_folder(os.path.abspath("folder")) as folder:
             open(os.path.join(folder, "a.npy"), "w").close()
             print(len(os.listdir()), flush=True)
             signal.raise_signal(signal.{stop})"""
@@ -124,7 +127,7 @@ def test_termination_removes_temporary_files_and_folders(tmp_path, stop):
 @pytest.mark.linux
 def test_the_library_sets_no_signal_handler(old):
     before = signal.getsignal(signal.SIGTERM)
-    with Output(old, named=True), temporary_folder(f"{old}.folder"):
+    with Output(Target(old), named=True), temporary_folder(f"{old}.folder"):
         assert signal.getsignal(signal.SIGTERM) is before
 
 
@@ -139,7 +142,7 @@ def test_reserving_space_declines_the_c_librarys_emulation(old, monkeypatch):
         os.pwrite(descriptor, b"\0", size - 1)
 
     monkeypatch.setattr(os, "posix_fallocate", without_support)
-    with Output(old) as output:
+    with Output(Target(old)) as output:
         output.reserve(100)
         output.file.write(b"abc")
         output.file.seek(0)

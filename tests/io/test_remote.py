@@ -149,7 +149,7 @@ def test_bad_urls_and_their_content_are_named(server):
         tensorpack.read("nosuch://a/b.tpk")
     with refused("bad_argument", "mmap"):
         tensorpack.read(server.url, mmap=True)
-    with refused("bad_argument", "fsspec.open"):
+    with refused("bad_argument", "cannot write to a web server"):
         tensorpack.write(server.url, {})
 
 
@@ -161,23 +161,6 @@ def test_the_command_takes_urls_of_any_format(server, tmp_path):
     assert run("pack", f"{server.root}/{folder.name}.onnx", tmp_path / "x.tpk").exit_code == 0
     local = tensorpack.load(folder / f"{folder.name}.onnx")
     assert all_facts(tensorpack.load(tmp_path / "x.tpk")) == all_facts(local)
-
-
-@pytest.fixture(scope="module")
-def s3():
-    moto = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    options = {
-        "endpoint_url": f"http://127.0.0.1:{moto.get_host_and_port()[1]}",
-        "key": "test",
-        "secret": "test",
-        "client_kwargs": {"region_name": "eu-west-1"},
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # the client talks to moto alone
-        fsspec.filesystem("s3", **options).mkdir("models")
-        yield options
-    moto.stop()
 
 
 def test_s3_is_written_through_a_file_object_and_read_by_url(s3, monkeypatch):

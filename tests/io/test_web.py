@@ -14,6 +14,7 @@ import pytest
 
 import tensorpack
 from tensorpack._io.remote import connection
+from tests.api.test_write import written
 from tests.support import all_facts, refused
 
 aiohttp = pytest.importorskip("aiohttp")
@@ -296,3 +297,23 @@ def test_packing_reads_neighbours_together(serve, tmp_path, save):
     assert all_facts(tensorpack.load(tmp_path / "m.tpk")) == all_facts(tensors)
     assert len(server.sent) < 20
     assert sum(server.sent) < 1.1 * len(data)
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ("/a%2Fb%7e/m[1]*.tpk?x=%27%2f&y=a+b", "/a%2Fb%7e/m[1]*.tpk?x=%27%2f&y=a+b"),
+        ("/my model 100%.tpk", "/my%20model%20100%25.tpk"),
+    ],
+)
+@pytest.mark.parametrize("redirected", [False, True])
+def test_a_url_is_sent_as_it_is_written(serve, given, sent, redirected):
+    def answer(request):
+        if request.path == "/latest":
+            request.reply(302, Location=given)
+        elif request.path == sent:
+            request.reply_in_part(written({"w": np.ones(1)}))
+        else:
+            request.reply(403)
+
+    assert list(tensorpack.load(serve(answer).url + ("/latest" if redirected else given))) == ["w"]

@@ -9,6 +9,7 @@ import pytest
 
 import tensorpack
 from tensorpack._io.output import Output
+from tensorpack._io.target import Target
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tpk.writing.assemble import write_tensors
 from tests.lua.driver import WITH_TORCH, literal
@@ -104,7 +105,7 @@ def test_every_pattern_of_every_small_float_has_its_value(lua):
             arrays[name] = np.arange(count, dtype=np.uint8).view(name)
     # With small blocks, elements of 6 bits lie across the ends of blocks.
     arrays["long"] = np.tile(arrays["float6_e3m2fn"], 9)
-    with Output(lua.folder / "small.tpk") as output:
+    with Output(Target(lua.folder / "small.tpk")) as output:
         write_tensors(
             output, {name: from_array(a) for name, a in arrays.items()}, {}, block_size=64
         )

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tensorpack._io import output
+from tensorpack._io import local_output
 from tests.api.test_write import written
 from tests.support import python, refused
 
@@ -22,7 +22,7 @@ NEW = {"a": np.arange(700_000), "b": np.ones(3)}
 def path(request, tmp_path, monkeypatch):
     """An old file, to be replaced through each kind of temporary file."""
     if request.param == "named":
-        monkeypatch.setattr(output, "_DESCRIPTORS", str(tmp_path / "absent"))
+        monkeypatch.setattr(local_output, "_DESCRIPTORS", str(tmp_path / "absent"))
     (tmp_path / "x.tpk").write_bytes(OLD)
     return tmp_path / "x.tpk"
 
@@ -58,7 +58,7 @@ def test_each_system_call_can_fail(path, monkeypatch, save, fault):
     def attempt():
         calls.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(output.io, "FileIO", File)
+            patch.setattr(io, "FileIO", File)
             for name in "open", "stat", "posix_fallocate", "chown", "fsync", "link", "replace":
                 if hasattr(os, name):
                     patch.setattr(os, name, watched(name, getattr(os, name)))

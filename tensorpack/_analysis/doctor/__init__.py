@@ -29,6 +29,7 @@ from tensorpack._formats.opening import identify_file, open_file, open_source
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
+from tensorpack._io.target import Target
 from tensorpack._source.source import SourceOptions
 from tensorpack._tensor.core import element_chunks
 from tensorpack._tensor.transforms.names import one_name_each
@@ -67,7 +68,7 @@ def doctor(
         if is_checkpoint_listing(file) and against is None and salvage is None:
             return _diagnose_checkpoint(path, storage_options)
         if is_tpk and against is None:
-            return diagnose_tpk(file, salvage)
+            return diagnose_tpk(file, None if salvage is None else Target(salvage, storage_options))
         if not is_tpk:
             failed_transfer = _diagnose_transfer(file)
             if failed_transfer is not None:

@@ -10,8 +10,8 @@ from tensorpack._base.notes import Topic, summarize
 from tensorpack._base.signatures import MAGIC, resembles_tpk
 from tensorpack._formats.raw.crlf import Restored
 from tensorpack._io.input import Input
-from tensorpack._io.locate import Location
 from tensorpack._io.output import Output
+from tensorpack._io.target import Target
 from tensorpack._tensor.core import AttrValue, Tensor
 from tensorpack._tensor.transforms.names import keep
 from tensorpack._tpk.layout.attributes import TREE_KEY
@@ -34,7 +34,7 @@ _ATTRIBUTES_LEFT_OUT = Topic(
 )
 
 
-def diagnose_tpk(file: Input, salvage: Location | None) -> Diagnosis:
+def diagnose_tpk(file: Input, salvage: Target | None) -> Diagnosis:
     """Say what is wrong with a .tpk. With `salvage`, write the tensors that verify to that file."""
     if salvage is not None:
         _check_salvage_target(salvage, file)
@@ -100,7 +100,7 @@ def problem_of(error: TensorPackError, file: Input) -> str:
     return f"{cause}. {advice}".rstrip()
 
 
-def _check_salvage_target(salvage: Location, file: Input) -> None:
+def _check_salvage_target(salvage: Target, file: Input) -> None:
     try:
         check_target(salvage, [file], resembles_tpk, force=False)
     except TensorPackError as error:

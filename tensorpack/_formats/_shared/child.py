@@ -22,6 +22,7 @@ from tensorpack._base.errors import TensorPackError, refusal, system_calls
 from tensorpack._base.notes import Topic
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._io.output import Output
+from tensorpack._io.target import Target
 from tensorpack._source.nested import finish_tree
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tpk.reading.tpk_file import TpkFile
@@ -203,8 +204,8 @@ def _convert(source: Source, read: Callable[[Source], None]) -> None:
             metadata: dict[str, Any] = source.metadata
             if source.tree is not None:
                 metadata = with_tree(source.name, metadata, source.tree)
-            with Output(sys.stdout.buffer) as output:
-                output.name = f"{source.name} (its copy in the temporary folder)"
+            name = f"{source.name} (its copy in the temporary folder)"
+            with Output(Target(sys.stdout.buffer, name=name)) as output:
                 write_tensors(output, source.tensors, metadata)
     except TensorPackError as error:
         # `Source.parsing` takes every exception for damage, but a sound file can exhaust memory.

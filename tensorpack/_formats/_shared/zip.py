@@ -22,6 +22,7 @@ from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.zip_member import LOCAL_HEADER, Member, Spool
 from tensorpack._io.input import Input
 from tensorpack._io.output import atomic_file
+from tensorpack._io.target import Target
 from tensorpack._source.source import Source
 
 # Find the zips in a file, and list their entries.
@@ -206,7 +207,7 @@ _ZIP64_FROM = 1 << 30
 
 
 @contextmanager
-def new_archive(target: str) -> Iterator[zipfile.ZipFile]:
+def new_archive(target: Target) -> Iterator[zipfile.ZipFile]:
     """An empty zip, which becomes the target if the body ends without an error."""
     with atomic_file(target) as file, zipfile.ZipFile(file, "w") as archive:
         yield archive

@@ -5,6 +5,7 @@ values. `items` has that record, and nests the items as the state was nested.
 
 - `manifest` reads and writes the two kinds of file of `tensorpack.distributed`, and this module
   makes a source of them.
+- `commit` replaces a folder's checkpoint with a new one.
 - `stock` makes a source of what torch's own `FileSystemWriter` writes.
 """
 

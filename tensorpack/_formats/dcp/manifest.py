@@ -12,6 +12,7 @@ import numpy as np
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._formats.dcp.items import Item, Steps
+from tensorpack._formats.model_path import REPLACED_STOCK_KEY
 from tensorpack._formats.pytorch.storages import dtype_for
 from tensorpack._io.input import Input
 from tensorpack._io.output import Output
@@ -112,7 +113,8 @@ class Manifest:
     items: dict[str, Item]
 
 
-def write_manifest(output: Output, manifest: Manifest) -> None:
+def write_manifest(output: Output, manifest: Manifest, replaced_stock: int | None = None) -> None:
+    """`replaced_stock` is the checksum of the listing by torch's writer that this one outdates."""
     tensors = {}
     for position, (name, dtype) in enumerate(_FILE_COLUMNS.items()):
         tensors[name] = from_array(np.array([file[position] for file in manifest.files], dtype))
@@ -123,7 +125,10 @@ def write_manifest(output: Output, manifest: Manifest) -> None:
         if content not in tables:
             tables[content] = from_array(item.pieces)
         tensors[_ITEM_PREFIX + key] = tables[content].with_attrs(**_attrs(item))
-    write_tensors(output, tensors, {_VERSION_KEY: _VERSION}, compress=True)
+    metadata = {_VERSION_KEY: _VERSION}
+    if replaced_stock is not None:
+        metadata[REPLACED_STOCK_KEY] = replaced_stock
+    write_tensors(output, tensors, metadata, compress=True)
 
 
 def _attrs(item: Item) -> dict[str, AttrValue]:

@@ -12,6 +12,7 @@ from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, NoteLog, Topic, summarize
 from tensorpack._formats._shared.fitting import TargetRules, common_type, fit_tensors
 from tensorpack._io.output import atomic_file
+from tensorpack._io.target import Target
 from tensorpack._tensor.core import Attrs, Tensor, in_stored_order
 
 # SciPy's own header has the time in it, so equal tensors would give different files. SciPy writes
@@ -59,13 +60,13 @@ def _type_for(tensor: Tensor) -> DType:
 RULES = TargetRules("a MAT file", _type_for, least_rank=2, reshaping=AS_COLUMNS)
 
 
-def write(target: str, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
+def write(target: Target, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
     """Write each tensor, and then each metadata value that is plain text, as a variable."""
-    scipy_io = import_extra("scipy.io", "mat", "writing a MAT file", target)
+    scipy_io = import_extra("scipy.io", "mat", "writing a MAT file", target.name)
     log = NoteLog()
-    fitted = fit_tensors(target, tensors, RULES, log)
+    fitted = fit_tensors(target.name, tensors, RULES, log)
     for name, tensor in fitted.items():
-        check_size(target, name, tensor)
+        check_size(target.name, name, tensor)
     texts = {key: value for key, value in sorted(metadata.items()) if is_plain_text(value)}
     names = [*tensors, *texts]
     variables = variable_names(names)

@@ -13,6 +13,7 @@ from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._formats._shared.fitting import fit_tensor
 from tensorpack._formats.mat import target as flat
 from tensorpack._io.output import atomic_file
+from tensorpack._io.target import Target
 from tensorpack._tensor.arrays import from_value
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tpk.tree.naming import ROOT_NAME
@@ -44,14 +45,14 @@ _NEAREST = Topic(
 
 
 def write_tree(
-    target: str,
+    target: Target,
     root: TreeNode,
     tensors: Mapping[str, Tensor],
     value_of: Callable[[TreeNode], Any],
 ) -> list[Note]:
     """`value_of` gives the Python value of a node. One variable at a time is held in memory."""
-    scipy_io = import_extra("scipy.io", "mat", "writing a MAT file", target)
-    converter = _Converter(target, tensors, value_of)
+    scipy_io = import_extra("scipy.io", "mat", "writing a MAT file", target.name)
+    converter = _Converter(target.name, tensors, value_of)
     variables = {ROOT_NAME: root}
     if root.kind is Kind.DICT and root.label != Label.SPARSE:
         variables = converter.fields(root, ())

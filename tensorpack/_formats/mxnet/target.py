@@ -17,6 +17,7 @@ from tensorpack._formats.mxnet.source import (
     Storage,
 )
 from tensorpack._io.output import atomic_file
+from tensorpack._io.target import Target
 from tensorpack._tensor.chunks import write_values
 from tensorpack._tensor.core import AttrValue, Tensor
 
@@ -48,10 +49,10 @@ _RULES = TargetRules("MXNet", _type_for, least_rank=1, reshaping=_SCALARS)
 
 
 def write(
-    target: str, tensors: Mapping[str, Tensor], metadata: Mapping[str, AttrValue]
+    target: Target, tensors: Mapping[str, Tensor], metadata: Mapping[str, AttrValue]
 ) -> list[Note]:
     log = NoteLog()
-    arrays = fit_tensors(target, tensors, _RULES, log)
+    arrays = fit_tensors(target.name, tensors, _RULES, log)
     with atomic_file(target) as file:
         file.write(struct.pack("<3Q", FILE_MAGIC, 0, len(arrays)))
         for tensor in arrays.values():

@@ -1,6 +1,5 @@
 """`unpack --into`: write a copy of a model with other values in its tensors."""
 
-import os
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,20 +12,26 @@ from tensorpack._formats.onnx.edits import Edits, edit_notes, find_edits
 from tensorpack._formats.onnx.output import Assignment, write_model
 from tensorpack._formats.onnx.schema import Message, class_name
 from tensorpack._formats.onnx.source import ModelListing, list_tensors
-from tensorpack._io.locate import open_input
+from tensorpack._io.digest import checked_before_landing
+from tensorpack._io.input import Input
+from tensorpack._io.locate import StorageOptions
+from tensorpack._io.target import Target
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Tensor, element_chunks
 
 
-def write_into(target: str, model: str, tensors: Mapping[str, Tensor]) -> list[Note]:
+def write_into(
+    target: Target, model: Input, tensors: Mapping[str, Tensor], storage_options: StorageOptions
+) -> list[Note]:
     """Write `model` as `target`, with the values of `tensors`, matched by name or alias."""
     # The model's own tensors are only compared and copied, so a sparse tensor may be of any size.
-    with Source(open_input(model), SourceOptions(no_limit=True)) as source:
+    with Source(model, SourceOptions(no_limit=True, storage_options=storage_options)) as source:
         listing = _list_model(source)
         _protect_data_files(target, source)
         edits = find_edits(source, listing.names, tensors)
-        output_notes = write_model(target, listing.skeleton, _assignments(listing, edits))
+        with checked_before_landing(target, source.inputs):
+            output_notes = write_model(target, listing.skeleton, _assignments(listing, edits))
     return _notes(listing, edits, output_notes)
 
 
@@ -46,13 +51,11 @@ def _list_model(source: Source) -> ModelListing:
         raise
 
 
-def _protect_data_files(target: str, model: Source) -> None:
-    if not os.path.exists(target):
-        return
-    for data_file in model.inputs[1:]:  # the first input is the model itself
-        if data_file.path is not None and os.path.samefile(data_file.path, target):
-            cause = f"this file holds the data of {model.name}"
-            raise refusal("would_overwrite", target, cause, "Choose another name.")
+def _protect_data_files(target: Target, model: Source) -> None:
+    data_files = model.inputs[1:]  # the first input is the model itself
+    if any(file.is_at(target.location) for file in data_files):
+        cause = f"this file holds the data of {model.name}"
+        raise refusal("would_overwrite", target.name, cause, "Choose another name.")
 
 
 def _notes(listing: ModelListing, edits: Edits, output_notes: list[Note]) -> list[Note]:

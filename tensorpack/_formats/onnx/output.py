@@ -1,21 +1,23 @@
 """Write a model with its values streamed into it, or into a data file if it is too large."""
 
 import io
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import IO, NamedTuple
 
 from tensorpack._base.arithmetic import align_up
 from tensorpack._base.dtypes import STRING
+from tensorpack._base.errors import refusal, system_calls
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._formats._shared.protobuf.repeated import LazyBytes
 from tensorpack._formats.onnx.schema import Message
 from tensorpack._formats.onnx.skeleton import DATA_FIELDS, Skeleton
+from tensorpack._io.file_set import FileSet
 from tensorpack._io.input import MIB
 from tensorpack._io.locate import open_input
-from tensorpack._io.output import atomic_file
+from tensorpack._io.output import Output, atomic_file
+from tensorpack._io.target import Target
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.chunks import copy_bytes
 from tensorpack._tensor.core import Tensor, to_array
@@ -40,7 +42,7 @@ class Assignment(NamedTuple):
     tensor: Tensor
 
 
-def write_new_model(target: str, model: Message, tensors: Mapping[str, Tensor]) -> list[Note]:
+def write_new_model(target: Target, model: Message, tensors: Mapping[str, Tensor]) -> list[Note]:
     """Write a ModelProto whose initializers have only their names, with the values of `tensors`."""
     without_values = io.BytesIO(model.SerializeToString())
     with Source(open_input(without_values), SourceOptions()) as source:
@@ -50,23 +52,45 @@ def write_new_model(target: str, model: Message, tensors: Mapping[str, Tensor]) 
         return write_model(target, skeleton, assignments)
 
 
-def write_model(target: str, skeleton: Skeleton, assignments: Sequence[Assignment]) -> list[Note]:
+def write_model(
+    target: Target, skeleton: Skeleton, assignments: Sequence[Assignment]
+) -> list[Note]:
     """Write the model. There is a note only if it needs a data file."""
     external = _assign_internal(skeleton, assignments)
-    data_file = None
-    if external:
-        data_file = _free_data_path(target)
-        _write_data_file(data_file, external)
+    if not external:
+        with Output(target) as output:
+            _write_skeleton(output, skeleton)
+            output.commit()
+        return []
+
+    with Output(target) as output, FileSet(target) as files:
+        data_name = _free_data_name(files)
+        with atomic_file(files.stage(data_name, like=[files.name])) as file:
+            _write_data(file, data_name, external)
+        _write_skeleton(output, skeleton)
+        output.prepare()
+        files.commit(partial(_switch_with_data, files, data_name, output))
+    return summarize(_DATA_FILE, [target.name.removesuffix(files.name) + data_name])
+
+
+def _write_skeleton(output: Output, skeleton: Skeleton) -> None:
+    model = skeleton.serialized()
+    with system_calls(output.name, "write"):
+        copy_bytes(output.file, model.read_into, model.size)
+
+
+def _switch_with_data(files: FileSet, data_name: str, model: Output) -> None:
+    if data_name in files.folder.names():
+        cause = f"another program has written {data_name} meanwhile"
+        raise refusal("file_changed", model.name, cause, "Try again.")
     try:
-        with atomic_file(target) as file:
-            model = skeleton.serialized()
-            copy_bytes(file, model.read_into, model.size)
+        files.publish(data_name)
+        files.sync()
+        model.switch()
     except BaseException:
-        if data_file is not None:
-            with suppress(OSError):
-                os.unlink(data_file)
+        if model.target.path is not None:  # A store may have switched although its answer was lost.
+            files.remove_outdated([data_name])
         raise
-    return [] if data_file is None else summarize(_DATA_FILE, [data_file])
 
 
 def _assign_internal(skeleton: Skeleton, assignments: Sequence[Assignment]) -> list[Assignment]:
@@ -100,23 +124,22 @@ def _reset(message: Message, tensor: Tensor) -> None:
     message.dims.extend(tensor.shape)
 
 
-def _free_data_path(target: str) -> str:
+def _free_data_name(files: FileSet) -> str:
     """A data file is never replaced: some model reads it, and two files cannot change at once."""
 
     def numbered(_wanted: str, number: int) -> str:
-        return f"{target}.{number}.data"
+        return f"{files.name}.{number}.data"
 
-    return UniqueNames(os.path.lexists, numbered).free(f"{target}.data")
+    return UniqueNames(files.folder.names().__contains__, numbered).free(f"{files.name}.data")
 
 
-def _write_data_file(path: str, assignments: Sequence[Assignment]) -> None:
+def _write_data(file: IO[bytes], name: str, assignments: Sequence[Assignment]) -> None:
     """Write the values, and point each message at its place in the file."""
-    with atomic_file(path) as file:
-        for message, tensor in assignments:
-            offset = align_up(file.tell(), _PAGE_SIZE)
-            file.write(bytes(offset - file.tell()))
-            copy_bytes(file, tensor.read_into, tensor.nbytes)
-            message.data_location = message.EXTERNAL
-            message.external_data.add(key="location", value=os.path.basename(path))
-            message.external_data.add(key="offset", value=str(offset))
-            message.external_data.add(key="length", value=str(tensor.nbytes))
+    for message, tensor in assignments:
+        offset = align_up(file.tell(), _PAGE_SIZE)
+        file.write(bytes(offset - file.tell()))
+        copy_bytes(file, tensor.read_into, tensor.nbytes)
+        message.data_location = message.EXTERNAL
+        message.external_data.add(key="location", value=name)
+        message.external_data.add(key="offset", value=str(offset))
+        message.external_data.add(key="length", value=str(tensor.nbytes))

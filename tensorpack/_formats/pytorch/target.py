@@ -9,6 +9,7 @@ from tensorpack._formats._shared.fitting import TargetRules, common_type, fit_te
 from tensorpack._formats._shared.zip import new_archive, new_member
 from tensorpack._formats.pytorch import opcodes
 from tensorpack._formats.pytorch.storages import STORAGE_TYPES
+from tensorpack._io.target import Target
 from tensorpack._tensor.chunks import write_values
 from tensorpack._tensor.core import Attrs, Shape, Tensor
 from tensorpack._tensor.views import dense_strides
@@ -25,7 +26,7 @@ def _type_for(tensor: Tensor) -> DType | None:
 _RULES = TargetRules("a PyTorch state dict", _type_for, has_ties=True, notes_wider_type=False)
 
 
-def write(target: str, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
+def write(target: Target, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
     """Tied tensors share a storage. Metadata is left out, or `load_state_dict` would refuse it."""
     log = NoteLog()
     storages = Storages(target, log)
@@ -38,7 +39,7 @@ def write(target: str, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[N
 class Storages:
     """Gathers the storages of a .pt while its pickle is put together, and then writes the file."""
 
-    def __init__(self, target: str, log: NoteLog) -> None:
+    def __init__(self, target: Target, log: NoteLog) -> None:
         self._target = target
         self._log = log
         self._keys: dict[Hashable, str] = {}
@@ -46,7 +47,7 @@ class Storages:
 
     def tensor(self, name: str, given: Tensor, requires_grad: bool = False) -> bytes:
         """The opcodes of a tensor. Tied tensors share a storage."""
-        tensor = fit_tensor(self._target, name, given, _RULES, self._log)
+        tensor = fit_tensor(self._target.name, name, given, _RULES, self._log)
         can_share = given.tie is not None and tensor.size > 0
         identity = ("tie", given.tie) if can_share else (name, tensor.dtype)
         key = self._keys.setdefault(identity, str(len(self._keys)))

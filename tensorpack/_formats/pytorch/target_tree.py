@@ -18,6 +18,7 @@ from tensorpack._formats._shared.fitting import widened
 from tensorpack._formats.pytorch import opcodes
 from tensorpack._formats.pytorch.storages import dtype_for
 from tensorpack._formats.pytorch.target import Storages
+from tensorpack._io.target import Target
 from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes
@@ -47,7 +48,7 @@ _NOT_WEIGHTS = Topic(
 
 
 def write_tree(
-    target: str,
+    target: Target,
     root: TreeNode,
     tensors: Mapping[str, Tensor],
     value_of: Callable[[TreeNode], Any],
@@ -63,7 +64,7 @@ class _Pickler:
 
     def __init__(
         self,
-        target: str,
+        target: Target,
         root: TreeNode,
         tensors: Mapping[str, Tensor],
         value_of: Callable[[TreeNode], Any],

@@ -221,12 +221,12 @@ def _add_tensors(source: Source, shards: dict[str, Source], shard_of: dict[str, 
             if tensor.tie is not None:  # Two shards may use the same key for different values.
                 tensor = replace(tensor, tie=(shard_name, tensor.tie))
             if shard_of.get(name) == shard_name:
-                source.add(name, tensor)
+                source.homes[source.add(name, tensor)] = shard.file
             else:
-                unlisted.append((name, tensor))
+                unlisted.append((name, tensor, shard.file))
     # These come last, so that none of them takes the name of a tensor that the index lists.
-    for name, tensor in unlisted:
-        source.add(name, tensor)
+    for name, tensor, file in unlisted:
+        source.homes[source.add(name, tensor)] = file
 
 
 def _merge_metadata(source: Source, metadata: dict[str, Any]) -> None:

@@ -4,7 +4,9 @@ urllib3's `Retry` decides which statuses are worth another try, counts the tries
 Retry-After. The requests themselves go through fsspec's clients, which `storage_options` configure.
 """
 
+import errno
 import re
+import string
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +22,7 @@ from tensorpack._base.errors import (
     refusal,
     refusal_of_type,
 )
+from tensorpack._base.text import name_without_secrets, without_secrets
 from tensorpack._io.process_local import ProcessLocal
 
 # Times are in seconds. Two silences and the pause between them stay well under two minutes.
@@ -30,7 +33,7 @@ _SLOW_FAILURE = 15.0
 _RETRIES = 4
 _RETRIES_AFTER_SILENCE = 1
 _PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
-_PASSWORD = re.compile(r"(?<=://)[^/@\s]*@")
+# A client's error may give a query with only the path before it.
 _QUERY = re.compile(r"\?[^\s'\"]*")
 
 _Result = TypeVar("_Result")
@@ -45,10 +48,13 @@ class StatusError(Exception):
         self.retry_after = retry_after
 
 
-def retrying(name: str, request: Callable[[], _Result], *, client_retries: bool = False) -> _Result:
+def retrying(
+    name: str, request: Callable[[], _Result], *, action: str = "read", client_retries: bool = False
+) -> _Result:
     """Call `request` until it succeeds, or raise a `FileError` that names the cause.
 
-    `client_retries` says that the client has retries of its own, so a slow failure is final.
+    `client_retries` says that the client has retries of its own, so a slow failure is final. The
+    client's own error is not chained to ours, because a traceback would show the whole URL.
     """
     policy = None
     while True:
@@ -59,8 +65,8 @@ def retrying(name: str, request: Callable[[], _Result], *, client_retries: bool 
             raise
         except Exception as error:
             if _is_final(error) or (client_retries and was_slow(started)):
-                raise _explained(name, error) from error
-            policy = _wait_for_next_try(name, policy, error)
+                raise _explained(name, action, error) from None
+            policy = _wait_for_next_try(name, action, policy, error)
 
 
 def was_slow(started: float) -> bool:
@@ -82,7 +88,7 @@ def _is_final(error: Exception) -> bool:
     return isinstance(error, FileNotFoundError | PermissionError | TypeError | ValueError)
 
 
-def _wait_for_next_try(name: str, policy: Any, error: Exception) -> Any:
+def _wait_for_next_try(name: str, action: str, policy: Any, error: Exception) -> Any:
     """Count a failure against the policy, pause, and return the policy for the tries left."""
     urllib3 = import_extra("urllib3", "remote", f"trying again after '{describe(error)}'", name)
     if policy is None:
@@ -93,7 +99,7 @@ def _wait_for_next_try(name: str, policy: Any, error: Exception) -> Any:
     try:
         policy = policy.increment("GET", error=counted_as)
     except urllib3.exceptions.MaxRetryError:
-        raise _explained(name, error) from error
+        raise _explained(name, action, error) from None
 
     asked_to_wait = 0.0
     if isinstance(error, StatusError) and error.retry_after:
@@ -102,16 +108,17 @@ def _wait_for_next_try(name: str, policy: Any, error: Exception) -> Any:
     if asked_to_wait > _LONGEST_RETRY_AFTER:
         cause = f"the server is busy ({error})"
         advice = f"It asks you to wait {asked_to_wait:,.0f} seconds before you try again."
-        raise refusal_of_type(FileError, "io", name, cause, advice) from error
+        raise refusal_of_type(FileError, "io", name, cause, advice) from None
     time.sleep(max(asked_to_wait, policy.get_backoff_time()))
     return policy
 
 
-def _explained(name: str, error: Exception) -> FileError:
+def _explained(name: str, action: str, error: Exception) -> FileError:
     status = _status_in(error)
     reason = describe(error)
     if isinstance(error, FileNotFoundError) or status in (404, 410):
-        cause = f"there is no such file ({reason})"
+        missing = "file" if action == "read" else "bucket or folder"
+        cause = f"there is no such {missing} ({reason})"
         return refusal_of_type(MissingFileError, "io", name, cause, "Check the URL.")
     if _may_pass(error):
         advice = "The server is busy or failing. Try again later."
@@ -126,7 +133,12 @@ def _explained(name: str, error: Exception) -> FileError:
         advice = "Check the URL and its options."
     else:
         advice = "Check the connection, then try again."
-    return refusal_of_type(FileError, "io", name, f"cannot read the file ({reason})", advice)
+    explained = refusal_of_type(
+        FileError, "io", name, f"cannot {action} the file ({reason})", advice
+    )
+    if isinstance(error, PermissionError):
+        explained.errno = errno.EACCES
+    return explained
 
 
 def _status_in(error: Exception) -> int | None:
@@ -139,13 +151,13 @@ def _status_in(error: Exception) -> int | None:
 def describe(error: Exception) -> str:
     """A client's error on one line, without the password and the query of any URL in it."""
     text = " ".join(str(error).split())
-    without_passwords = _PASSWORD.sub("", text)
-    return _QUERY.sub("", without_passwords) or type(error).__name__
+    return _QUERY.sub("", without_secrets(text)) or type(error).__name__
 
 
 # The fsspec file system behind a URL, made anew in each process.
 
-_PASSWORD_OR_QUERY = re.compile(r"(?<=://)[^/@]*:[^/@]*@|\?.*")
+_ORIGIN_AND_REST = re.compile(r"(.*?://[^/?#]*)(.*)", re.DOTALL)
+_STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _SCHEME_OF_LINK = re.compile(r"(?:^|::)(\w+)://")
 
 # fsspec caches file systems, and empties that cache in a forked child. Their finalizers would then
@@ -159,8 +171,7 @@ class Connection:
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         self.url = url
         self.options = options
-        # A query or a password may be a secret, and messages end up in logs.
-        self.name = _PASSWORD_OR_QUERY.sub("", url)
+        self.name = name_without_secrets(url)
         self._system_and_path = ProcessLocal(partial(_connect, self.name, url, options))
         system, self.path = self._system_and_path.get()
         protocol = system.protocol
@@ -175,7 +186,7 @@ class Connection:
 
 def _connect(name: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
     """Ask fsspec for a URL's file system, and for the path in it."""
-    fsspec = import_extra("fsspec", "remote", "reading a URL", name)
+    fsspec = import_extra("fsspec", "remote", "a URL", name)
     try:
         system, path = fsspec.core.url_to_fs(url, **_with_defaults(url, options))
     except ImportError as error:
@@ -186,7 +197,7 @@ def _connect(name: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
         raise file_error(name, "read", error) from error
     except Exception as error:  # Each kind of archive and store has errors of its own.
         cause = f"cannot open this URL ({describe(error)})"
-        raise refusal("bad_argument", name, cause, "Check it and its options.") from error
+        raise refusal("bad_argument", name, cause, "Check it and its options.") from None
     if system.async_impl and system.cachable and not options.get("skip_instance_cache"):
         _cached_systems[id(system)] = system
     return system, path
@@ -194,9 +205,16 @@ def _connect(name: str, url: str, options: dict[str, Any]) -> tuple[Any, str]:
 
 def _with_defaults(url: str, given: dict[str, Any]) -> dict[str, Any]:
     """fsspec gives each link of a URL the options under its scheme. The user's options prevail."""
+    from fsspec import available_protocols
     from fsspec.config import conf as configured
 
-    options = dict(given)
+    # One call may have options for a source and for a target, each under its own scheme.
+    other_schemes = set(available_protocols()) - set(re.findall(r"(?:^|::)(\w+)", url))
+    options = {
+        key: value
+        for key, value in given.items()
+        if key not in other_schemes or not isinstance(value, dict)
+    }
     for scheme in _SCHEME_OF_LINK.findall(url):
         defaults = _defaults_for(scheme)
         if defaults:
@@ -217,20 +235,36 @@ async def new_session(**client_kwargs: Any) -> Any:
     """An aiohttp session that limits silence rather than total time, and that uses proxies."""
     import aiohttp
 
-    class ProxiedRequest(aiohttp.ClientRequest):
-        """aiohttp's `trust_env` would also read .netrc, and refuse an Authorization header then."""
+    # aiohttp's `trust_env` would also read .netrc, and refuse an Authorization header then.
+    finds_proxy = "trust_env" not in client_kwargs
 
+    class Request(aiohttp.ClientRequest):
         def __init__(self, method: str, url: Any, **keywords: Any) -> None:
-            keywords["proxy"] = keywords.get("proxy") or _proxy_for(url)
-            super().__init__(method, url, **keywords)
+            if finds_proxy:
+                keywords["proxy"] = keywords.get("proxy") or _proxy_for(url)
+            super().__init__(method, exact_url(str(url)), **keywords)  # It may be a redirect's.
 
     silence = LONGEST_SILENCE
     defaults: dict[str, Any] = {
-        "timeout": aiohttp.ClientTimeout(total=None, connect=silence, sock_read=silence)
+        "timeout": aiohttp.ClientTimeout(total=None, connect=silence, sock_read=silence),
+        "request_class": Request,
+        "requote_redirect_url": False,
     }
-    if "trust_env" not in client_kwargs:
-        defaults["request_class"] = ProxiedRequest
     return aiohttp.ClientSession(**(defaults | client_kwargs))
+
+
+def exact_url(url: str) -> Any:
+    """A yarl URL that keeps every escape as it is written, since a signature may cover them.
+
+    Only what no URL can hold, such as a space, is escaped.
+    """
+    from urllib.parse import quote
+
+    from yarl import URL
+
+    origin, rest = _ORIGIN_AND_REST.findall(url)[0]
+    escaped = quote(_STRAY_PERCENT.sub("%25", rest), string.punctuation, errors="surrogateescape")
+    return URL(f"{URL(origin)}{escaped}", encoded=True)
 
 
 def _proxy_for(url: Any) -> Any:

@@ -95,6 +95,15 @@ def list_folder(url: str, options: dict[str, Any]) -> tuple[str, list[str]]:
     return connection.name, [path.rstrip("/").rpartition("/")[2] for path in paths]
 
 
+def time_of_change(url: str, options: dict[str, Any]) -> float | None:
+    """When a file was last written, if its store says."""
+    connection = Connection(url, options)
+    try:
+        return float(connection.system.modified(connection.path).timestamp())
+    except Exception:  # Each store has errors of its own, and many keep no times.
+        return None
+
+
 def _is_thread_safe(connection: Connection) -> bool:
     """fsspec promises this of no file system, but an asynchronous one runs in a single thread.
 
@@ -149,7 +158,13 @@ class _HubInput(StoreInput):
 
     def _info(self, system: Any) -> Any:
         # Older clients would also ask for the history of the file.
-        return system.info(self._path, expand_info=False)
+        info = system.info(self._path, expand_info=False)
+        large_file = info.get("lfs")  # Only a large file has a SHA-256.
+        self._sha256: str | None = large_file["sha256"] if large_file else None
+        return info
+
+    def published_sha256(self) -> str | None:
+        return self._sha256
 
     def _read_range(self, system: Any, start: int, stop: int) -> bytes:
         # `cat_file` would fetch five more megabytes for a cache that it then throws away.

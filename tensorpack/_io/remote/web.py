@@ -20,7 +20,13 @@ from tensorpack._io.file_object import ObjectInput
 from tensorpack._io.input import MIB
 from tensorpack._io.process_local import ProcessLocal
 from tensorpack._io.remote.base import FIRST_READ, RemoteInput
-from tensorpack._io.remote.connection import Connection, StatusError, new_session, retrying
+from tensorpack._io.remote.connection import (
+    Connection,
+    StatusError,
+    exact_url,
+    new_session,
+    retrying,
+)
 
 _WHOLE = 200
 _PARTIAL = 206
@@ -52,7 +58,7 @@ class WebInput(RemoteInput):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self._url = connection.system.encode_url(connection.path)
+        self._url = retrying(self.name, partial(exact_url, connection.path))
         self._download_lock = ProcessLocal(threading.Lock)
         first_bytes = self._fetch_range(0, FIRST_READ)
         if self._download is not None:
@@ -110,9 +116,9 @@ class WebInput(RemoteInput):
         system = self._connection.system
         try:
             data: bytes | None = sync(system.loop, self._get, system, wanted)
-        except TooManyRedirects as error:
+        except TooManyRedirects:
             cause = "the URL redirects again and again, and never leads to a file"
-            raise refusal_of_type(FileError, "io", self.name, cause, "Check the URL.") from error
+            raise refusal_of_type(FileError, "io", self.name, cause, "Check the URL.") from None
         return data
 
     async def _get(self, system: Any, wanted: range | None) -> bytes | None:

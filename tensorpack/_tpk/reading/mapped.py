@@ -5,6 +5,7 @@ import numpy as np
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError
 from tensorpack._io.input import MIB
+from tensorpack._tpk.layout.header import HEADER_SIZE
 from tensorpack._tpk.layout.index import Entry
 from tensorpack._tpk.reading import decode
 from tensorpack._tpk.reading.stored import StoredBytes
@@ -18,7 +19,9 @@ class MappedFile:
 
     def __init__(self, stored: StoredBytes) -> None:
         self._stored = stored
-        self._mapping = np.frombuffer(stored.file.map(), np.uint8)
+        self._bytes = stored.file.map()
+        self._mapping = np.frombuffer(self._bytes, np.uint8)
+        self._header = self._bytes[:HEADER_SIZE]
         self._verified_offsets: set[int] = set()
         # These two only guide how far ahead to verify, so threads may race on them.
         self._expected_position = 0
@@ -57,6 +60,14 @@ class MappedFile:
         file = self._stored.file
         if file.changed():
             raise file.changed_error()
+
+    def check_same_content(self) -> None:
+        """Refuse a file that another has been copied over, whatever its size and its time.
+
+        The header's checksums cover every value. Call `check_unchanged` first.
+        """
+        if self._bytes[:HEADER_SIZE] != self._header:
+            raise self._stored.file.changed_error()
 
     def _verify_tensors(self, entries: list[Entry]) -> None:
         ranges = [(entry, 0, entry.stored_length) for entry in entries]

@@ -250,11 +250,10 @@ class TpkFile:
     def check_open(self) -> None:
         self._file.check_open()
 
-    def check_mapping_is_safe(self) -> None:
-        """Refuse to go on with a mapped file that has been cut or overwritten."""
-        mapped = self._mapped
-        if mapped is not None:
-            mapped.check_unchanged()
+    @property
+    def mapped(self) -> MappedFile | None:
+        """The mapping, if anything has asked for one."""
+        return self._mapped
 
     # Closing and opening again.
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from tensorpack._base.checksum import block_checksums, crc32, crc32_combine
-from tensorpack._base.dtypes import BOOL, BY_NAME
+from tensorpack._base.checksum import crc32, crc32_combine
+from tensorpack._base.dtypes import BOOL, BY_NAME, Array
 from tensorpack._base.errors import file_error, refusal, system_calls
 from tensorpack._io.input import MIB
 from tensorpack._io.locate import open_input
@@ -33,6 +33,7 @@ from tensorpack._tpk.writing.compress import Compressor
 Progress = Callable[[int, int], object]  # takes the bytes written so far, and the bytes to write
 
 _PIECE_SIZE = MIB // 2  # this much stays in the cache between its checksums and its write
+_MOST_WRITERS = 2
 _WIDEST_WRITTEN_GAP = 4096  # seeking over a narrower gap costs more than writing zeros to it
 
 
@@ -111,7 +112,7 @@ def copy_into_place(
 
     The bytes of `ranges` are read back from `temporary`, which is then closed.
     """
-    with temporary, read_back(temporary, ranges) as stored_bytes, temporary.start_again() as final:
+    with temporary, read_back(temporary, ranges) as stored_bytes, Output(temporary.target) as final:
         plan = plan_file(final.name, tensors, metadata, align, block_size, ranges)
         return _write_planned(final, plan, {**tensors, **stored_bytes})
 
@@ -176,8 +177,8 @@ class Assembler:
             return [crc32(data)]
 
         checksums: list[int] = []
-        for chunk in canonical_chunks(tensor, self._buffer):
-            checksums += self._write_chunk(chunk.data, offset)
+        for chunk in canonical_chunks(tensor, self._buffer, borrow=True):
+            checksums += self._write_chunk(chunk, offset, type(read_into) is InMemory)
             offset += len(chunk)
             if self._on_written:
                 self._on_written(len(chunk))
@@ -203,26 +204,31 @@ class Assembler:
         self.write_bytes(build_header_and_index(plan, checksums), 0)
         self._output.commit()
 
-    def _write_chunk(self, chunk: memoryview, offset: int) -> list[int]:
-        """Write bytes that begin at the start of a block, and return their blocks' checksums."""
-        if len(chunk) <= _PIECE_SIZE or not hasattr(os, "pwrite"):
-            self.write_bytes(chunk, offset)
-            return block_checksums(chunk, self._block_size)
+    def _write_chunk(self, chunk: Array, offset: int, is_borrowed: bool) -> list[int]:
+        """Write bytes that begin at the start of a block, and return their blocks' checksums.
 
-        # A file takes one write at a time, so a second thread can only take checksums meanwhile.
-        workers = min(cores(), 2)
+        Another thread may change borrowed bytes, so those are copied, and the copy is both
+        checksummed and written. A piece's copy never leaves the cache.
+        """
+        if len(chunk) <= _PIECE_SIZE or not hasattr(os, "pwrite"):
+            return self._write_by_blocks(chunk.data, offset)
+
+        # A file takes one write at a time, so a second thread can only prepare a piece meanwhile.
+        workers = min(cores(), _MOST_WRITERS)
+        spare_buffers = list(self._buffer[: workers * _PIECE_SIZE].reshape(workers, -1))
         fragments_by_start: dict[int, list[Fragment]] = {}
 
         def write_piece(start: int, stop: int) -> None:
             piece = chunk[start:stop]
-            # Whichever of the two steps comes first fetches the piece into the cache. With two
-            # threads that should be the checksums, which do not hold up the other's write.
-            if workers > 1:
-                fragments_by_start[start] = _fragments_of(piece, start, self._block_size)
-                self._output.write_at(offset + start, piece)
-            else:
-                self._output.write_at(offset + start, piece)
-                fragments_by_start[start] = _fragments_of(piece, start, self._block_size)
+            buffer = spare_buffers.pop()
+            try:
+                if is_borrowed:
+                    np.copyto(buffer[: len(piece)], piece)
+                    piece = buffer[: len(piece)]
+                fragments_by_start[start] = _fragments_of(piece.data, start, self._block_size)
+                self._output.write_at(offset + start, piece.data)
+            finally:
+                spare_buffers.append(buffer)
 
         # Pieces meet at round offsets of the file, so that the kernel can cache it in large pages.
         first_cut = _PIECE_SIZE - offset % _PIECE_SIZE
@@ -235,6 +241,14 @@ class Assembler:
         self._untouched_from = max(self._untouched_from, self._position)
         in_order = chain.from_iterable(fragments_by_start[start] for start in cuts[:-1])
         return checksums_from(in_order, self._block_size)
+
+    def _write_by_blocks(self, chunk: memoryview, offset: int) -> list[int]:
+        checksums = []
+        for start in range(0, len(chunk), self._block_size):
+            block = bytes(chunk[start : start + self._block_size])
+            checksums.append(crc32(block))
+            self.write_bytes(block, offset + start)
+        return checksums
 
     def write_bytes(self, data: memoryview | bytes, offset: int) -> None:
         """Write at `offset`, and keep no checksum."""

@@ -84,7 +84,7 @@ class Compressor:
         def add_frame(number: int, frame: Array) -> None:
             frames.add(number, _compress_frame(frame, tensor.dtype.word))
 
-        for chunk in canonical_chunks(tensor, self._buffer):
+        for chunk in canonical_chunks(tensor, self._buffer, borrow=True):
             starts = range(0, len(chunk), FRAME_SIZE)
             jobs = [
                 partial(add_frame, number, chunk[start : start + FRAME_SIZE])
@@ -143,7 +143,7 @@ def _compress_frame(frame: Array, width: int) -> list[bytes]:
     planes = []
     for number in range(width):
         strategy = _choose_strategy(sample[:, number], repeats[:, number])
-        planes.append(_store(np.ascontiguousarray(numbers[:, number]), strategy))
+        planes.append(_store(numbers[:, number], strategy))
 
     zero_share = 1 - np.count_nonzero(sample.view(f"u{width}")) / _SAMPLE_SIZE
     if width > 1 and zero_share >= _ZEROS_FOR_WHOLE_FRAME:
@@ -168,8 +168,9 @@ def _choose_strategy(sample: Array, repeats: Array) -> int | None:
     return None
 
 
-def _store(plane: Array, strategy: int | None) -> bytes:
-    """A zlib stream of the plane if that is shorter, and otherwise the plane itself."""
+def _store(borrowed: Array, strategy: int | None) -> bytes:
+    """A zlib stream of a plane if that is shorter, and otherwise the plane itself."""
+    plane = borrowed.copy()  # The stream has a checksum, and another thread may change the array.
     if strategy is not None:
         deflater = zlib_ng.compressobj(_LEVEL, memLevel=_LARGEST_BLOCKS, strategy=strategy)
         stream = deflater.compress(plane.data) + deflater.flush()
