@@ -1126,11 +1126,42 @@ local class_of = import('views').class_of
 local array_class = import('views').array_class
 local view_of = import('views').view_of
 
-local SCRATCH_FIELDS = set_of [[
-  output finput fgradInput indices noise buffer buffer2 addBuffer ones save_mean save_std
-  centered std normalized input_slice output_slice total_weight_tensor output_tensor
-  flattenedParams inputGpu outputGpu
-]]
+-- Some classes, less any Spatial, Volumetric or Temporal, and the fields that are their scratch.
+-- Each of these classes also works in fields that start with "_" or "grad".
+local SCRATCH_TABLE = {
+  {[[
+    Convolution ConvolutionMM ConvolutionLocal ConvolutionMap DilatedConvolution
+    FullConvolution FullConvolutionMap DepthWiseConvolution RowConvolution
+  ]], 'finput fgradInput ones input_slice output_slice'},
+  {'BatchNormalization InstanceNormalization',
+    'buffer buffer2 centered std normalized save_mean save_std'},
+  {[[
+    MaxPooling DilatedMaxPooling AdaptiveMaxPooling FractionalMaxPooling DynamicKMaxPooling
+    MaxUnpooling Max Min
+  ]], 'indices'},
+  {'Dropout RReLU WhiteNoise', 'noise'},
+  {'Linear LinearNoBias LinearWeightNorm', 'addBuffer'},
+  {[[
+    Normalize CosineDistance DotProduct PartialLinear GramMatrix SubtractiveNormalization
+    DivisiveNormalization
+  ]], 'buffer buffer2 ones'},
+  {[[
+    ClassNLLCriterion MSECriterion AbsCriterion BCECriterion
+  ]], 'output_tensor total_weight_tensor buffer'},
+  {'DataParallelTable', 'flattenedParams inputGpu outputGpu'},
+  {[[
+    Add CAdd CMul Mul Cosine Euclidean WeightedEuclidean LookupTable LookupTableMaskZero
+    MixtureTable PairwiseDistance PReLU Reshape SparseLinear Sum Mean WeightNorm CrossMapLRN
+    AveragePooling ReLU Tanh Sigmoid SoftMax LogSoftMax GPU
+  ]], ''},
+}
+local SCRATCH_FIELDS = {}
+for _, row in ipairs(SCRATCH_TABLE) do
+  for name in pairs(set_of(row[1])) do
+    SCRATCH_FIELDS[name] = set_of(row[2])
+  end
+end
+local SCRATCH_OF_EVERY_MODULE = set_of 'output gradInput gradWeight gradBias'
 local GRAPH_FIELDS = set_of 'fg bg innode outnode forwardnodes backwardnodes'
 -- These hold what can be computed again, and the class leaves them out when it is saved.
 local UNSAVED_FIELDS = {
@@ -1171,9 +1202,19 @@ local function is_module(object, class)
     or rawget(object, 'modules') ~= nil
 end
 
--- Whether a field holds a gradient, an activation or a working buffer.
-local function is_scratch_field(field)
-  return SCRATCH_FIELDS[field] or starts_with(field, 'grad') or starts_with(field, '_')
+-- Whether a field holds a gradient, an activation or a working buffer. A name proves nothing in a
+-- class that is not known: its `std` may be that of a data set.
+local function is_scratch_field(module, class, field)
+  local parameter = field:sub(5, 5):lower() .. field:sub(6)
+  local is_gradient = starts_with(field, 'grad') and rawget(module, parameter) ~= nil
+  if is_gradient or SCRATCH_OF_EVERY_MODULE[field] then
+    return true
+  end
+  local name = class:match('[^.]*$')
+  local input = name:match('^Spatial') or name:match('^Volumetric') or name:match('^Temporal')
+  local own_fields = SCRATCH_FIELDS[name:sub(#(input or '') + 1)]
+  return own_fields ~= nil
+    and (own_fields[field] or starts_with(field, 'grad') or starts_with(field, '_'))
 end
 
 -- An old gModule has no `modules`. These are numbered as a later gModule numbers them.
@@ -2215,7 +2256,7 @@ end
 local function module_branch(module, class, wrapper_class)
   local edges = edges_in_order(module_content(module, class, wrapper_class))
   for _, edge in ipairs(edges) do
-    edge.is_scratch = is_scratch_field(edge.key)
+    edge.is_scratch = is_scratch_field(module, class, edge.key)
     local tensor_class = array_class(class_of(edge.value) or '')
     if tensor_class then
       edge.attrs = layer_attributes(module, class, edge.key, tensor_class)

@@ -95,6 +95,10 @@ function print_file_info(tpk)
     if ~isempty(metadata{1})
         print_attrs('metadata', metadata{1});
     end
+    advice = tree_advice(tpk);
+    if ~isempty(advice)
+        fprintf('%s\n', advice);
+    end
 end
 
 function print_tensor_info(tpk, record)

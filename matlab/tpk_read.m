@@ -49,6 +49,9 @@ function [data, names, fields] = tpk_read(file, varargin)
     try
         [tpk, closer] = open_tpk(file);  %#ok<ASGLU>
         [arrays, records] = read_request(tpk, request);
+        if strcmp(request.scope, 'file')
+            warn_of_plain_values(tpk);
+        end
     catch failure
         rethrow_as_limit(failure, file);
     end
@@ -66,5 +69,12 @@ function [data, names, fields] = tpk_read(file, varargin)
         data = arrays{1};
     else
         data = make_map(names, arrays);
+    end
+end
+
+function warn_of_plain_values(tpk)
+    advice = tree_advice(tpk);
+    if ~isempty(advice)
+        warning('tensorpack:plain_values', '%s: read only the tensors. %s', tpk.file, advice);
     end
 end

@@ -25,6 +25,8 @@ function failures = tpk_selftest(folder)
               feature_checks()
               tree_checks()];
     total = size(checks, 1);
+    state = warning('off', 'tensorpack:plain_values');  % The checks read files in both ways.
+    restorer = onCleanup(@() warning(state));
     found = cell(0, 1);
     for n = 1:total
         try

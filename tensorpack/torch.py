@@ -2,21 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorpack._api.load import load as _load
+from tensorpack._api.restore import restore_paths
+from tensorpack._api.save import save as _save
 from tensorpack._api.write import write as _write
-from tensorpack._base.errors import refusal
+from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.text import safe_message
 from tensorpack._io.locate import Location, StorageOptions, name_of
-from tensorpack._tensor.torch_values import from_array, view_key
+from tensorpack._tensor.torch_values import from_array, is_torch_tensor, view_key
 from tensorpack._tensor.views import elements_reached
+from tensorpack._values.context import RestoreOptions
+from tensorpack._values.to_nodes import to_nodes
 
 if TYPE_CHECKING:
     import torch
 
 __all__ = ["load_file", "load_model", "save_file", "save_model"]
 
+_EXTRA_STATE = "_extra_state"
 _IF_TORCH_LACKS_A_TYPE = (
     "Read the file with tensorpack.load, or pack it with --dequantize or --exclude."
 )
@@ -61,6 +67,11 @@ def load_file(
 
     target_device = torch.device(device)  # a wrong device is refused before the file is read
     arrays = _load(filename, storage_options=storage_options)
+    return _as_tensors(name_of(filename), arrays, target_device)
+
+
+def _as_tensors(file: str, arrays: dict[str, Any], device: Any) -> dict[str, Any]:
+    """The arrays as tensors on a device. This empties `arrays`."""
     names_by_array: defaultdict[int, list[str]] = defaultdict(list)
     for name, array in arrays.items():
         names_by_array[id(array)].append(name)
@@ -68,10 +79,8 @@ def load_file(
     tensors: dict[str, Any] = dict.fromkeys(arrays)  # this keeps the file's order
     for tied_names in names_by_array.values():
         first_name = tied_names[0]
-        tensor = from_array(
-            name_of(filename), first_name, arrays[first_name], _IF_TORCH_LACKS_A_TYPE
-        )
-        tensor = tensor.to(target_device)
+        tensor = from_array(file, first_name, arrays[first_name], _IF_TORCH_LACKS_A_TYPE)
+        tensor = tensor.to(device)
         for name in tied_names:
             tensors[name] = tensor
             del arrays[name]  # if the tensor is on another device, this frees the copy here
@@ -87,16 +96,19 @@ def save_model(
     compress: bool = False,
     storage_options: StorageOptions = None,
 ) -> None:
-    """Write a model's `state_dict`, with every name. `force_contiguous` changes nothing.
+    """Write a model's `state_dict`, with every name and any extra state.
+
+    `force_contiguous` changes nothing.
 
     >>> import torch
     >>> tensorpack.torch.save_model(torch.nn.Linear(2, 3), "linear.tpk")
     >>> list(tensorpack.read("linear.tpk"))
     ['weight', 'bias']
     """
-    save_file(
-        model.state_dict(), filename, metadata, compress=compress, storage_options=storage_options
-    )
+    state = model.state_dict()
+    # A module's extra state may be any value, which only a tree can hold.
+    store = _write if all(map(is_torch_tensor, state.values())) else _save
+    store(filename, state, metadata=metadata, compress=compress, storage_options=storage_options)
 
 
 def load_model(
@@ -119,9 +131,15 @@ def load_model(
     >>> tensorpack.torch.load_model(torch.nn.Linear(2, 3), "linear.tpk", strict=False)
     (['bias'], [])
     """
-    loaded = load_file(filename, device, storage_options=storage_options)
+    extra_states = _extra_states(model, filename, device, storage_options)
+    arrays = _load(filename, storage_options=storage_options)
+    inside = tuple(f"{name}." for name in extra_states)
+    for name in [name for name in arrays if f"{name}.".startswith(inside)]:
+        del arrays[name]
+    loaded = _as_tensors(name_of(filename), arrays, device) | extra_states
     conflicting = _spread_over_ties(loaded, _tied_names(model))
     not_given, unexpected = model.load_state_dict(loaded, strict=False)
+    unexpected = _not_copied_to_buffers(model, unexpected, loaded)
     missing = _not_filled_through_others(model, not_given, loaded)
 
     faults = {
@@ -137,6 +155,35 @@ def load_model(
         )
         raise RuntimeError(safe_message(message))
     return missing, [*unexpected, *conflicting]
+
+
+def _extra_states(
+    model: "torch.nn.Module", filename: Location, device: Any, storage_options: StorageOptions
+) -> dict[str, Any]:
+    """The extra state that a file's tree has for each module that takes one."""
+    state = model.state_dict(keep_vars=True)
+    own = {name: value for name, value in state.items() if name.endswith(_EXTRA_STATE)}
+    if not own:
+        return {}
+    classes: list[type] = []
+    with suppress(TensorPackError):  # The model's own extra state shows which classes to expect.
+        classes = to_nodes(name_of(filename), own).classes
+    options = RestoreOptions(device=device, classes=classes)
+    return restore_paths(filename, own, options, storage_options)
+
+
+def _not_copied_to_buffers(
+    model: "torch.nn.Module", unexpected: list[str], loaded: Mapping[str, Any]
+) -> list[str]:
+    """Fill the buffers that a pickled module has beyond its state dict. Give the other names."""
+    buffers = dict(model.named_buffers(remove_duplicate=False))
+    others = []
+    for name in unexpected:
+        if name in buffers and buffers[name].shape == loaded[name].shape:
+            buffers[name].detach().copy_(loaded[name])
+        else:
+            others.append(name)
+    return others
 
 
 def _tied_names(model: "torch.nn.Module") -> list[list[str]]:

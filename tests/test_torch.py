@@ -1,6 +1,7 @@
 """`tensorpack.torch`, on small modules and on two published models."""
 
 import tracemalloc
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +11,7 @@ import tensorpack
 from tensorpack.torch import load_file, load_model, save_file, save_model
 from tests.formats.pytorch.test_pytorch_with_torch import TYPES, random_tensor, torch_facts
 from tests.support import refused
+from tests.values.same import assert_same
 
 pytestmark = pytest.mark.torch
 
@@ -178,3 +180,37 @@ def test_a_published_model_has_the_same_state_after_a_round_trip(torch, reposito
         found = load_file(tmp_path / "a.tpk")
         assert found[f"{tie[0]}.weight"] is found[tie[1]]
     (tmp_path / "a.tpk").unlink()
+
+
+@dataclass
+class Recipe:
+    margin: int
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_modules_extra_state_comes_back(torch, tmp_path):
+    class Scaled(torch.nn.Linear):
+        def __init__(self, margin):
+            super().__init__(2, 2)
+            self.extra = {"amax": torch.full((2,), margin), "recipe": Recipe(margin), "none": None}
+
+        def get_extra_state(self):
+            return self.extra
+
+        def set_extra_state(self, state):
+            self.extra = state
+
+    saved, fresh = (torch.nn.Sequential(Scaled(margin)) for margin in (3, 0))
+    save_model(saved, tmp_path / "m.tpk")
+    assert load_model(fresh, tmp_path / "m.tpk") == ([], [])
+    assert_same(fresh[0].extra, saved[0].extra)
+    assert torch.equal(fresh[0].weight, saved[0].weight)
+
+
+def test_a_pickled_modules_buffer_outside_its_state_dict_is_loaded(torch, tmp_path):
+    saved, fresh = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    saved.register_buffer("mean", torch.ones(2), persistent=False)
+    fresh.register_buffer("mean", torch.zeros(2), persistent=False)
+    torch.save(saved, tmp_path / "m.pt")
+    assert load_model(fresh, tmp_path / "m.pt") == ([], [])
+    assert fresh.mean.tolist() == [1, 1]

@@ -109,7 +109,7 @@ end
 local function module_branch(module, class, wrapper_class)
   local edges = edges_in_order(module_content(module, class, wrapper_class))
   for _, edge in ipairs(edges) do
-    edge.is_scratch = is_scratch_field(edge.key)
+    edge.is_scratch = is_scratch_field(module, class, edge.key)
     local tensor_class = array_class(class_of(edge.value) or '')
     if tensor_class then
       edge.attrs = layer_attributes(module, class, edge.key, tensor_class)

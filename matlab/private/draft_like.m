@@ -4,6 +4,7 @@ function draft = draft_like(value, like, template, place)
 %   ENCODE_VALUES. DRAFT is as in MAKE_DRAFT. It is [] if VALUE is no longer that sort of value.
     tree = template.tree;
     kinds = node_kinds();
+    value = fitted_to_label(value, like, template, place);
     switch tree.kind(like)
         case kinds.tensor
             draft = tensor_like(value, like, template);

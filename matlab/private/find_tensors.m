@@ -19,7 +19,7 @@ end
 function refuse_missing_name(tpk, name)
 % Throw tensorpack:not_found.
     suggestions = cellfun(@quoted, closest_names(tpk, name), 'UniformOutput', false);
-    advice = 'Use tpk_info to list the names.';
+    advice = strtrim(['Use tpk_info to list the names. ', tree_advice(tpk)]);
     if ~isempty(suggestions)
         advice = sprintf('Did you mean %s? %s', strjoin(suggestions', ' or '), advice);
     end

@@ -45,12 +45,15 @@ function [array, conversion] = restore_struct_array(items, tree, node, file)
 % ITEMS has the values of the first element's fields, then those of the second, and so on.
     [fields, names] = struct_fields_of(tree, node);
     refuse_tree(~isempty(repeated_texts(names)), file, 'has one field twice', node);
+    % Octave keeps a struct array's trailing dimensions of 1, so they are dropped here.
     array_size = [tree.values{node}, 1, 1];
+    array_size = array_size(1:max([2, find(array_size ~= 1, 1, 'last')]));
     if isempty(fields)
-        array = repmat(struct(), array_size);
+        elements = repmat(struct(), prod(array_size), 1);
     else
-        array = reshape(cell2struct(reshape(items, numel(fields), []), fields, 1), array_size);
+        elements = cell2struct(reshape(items, numel(fields), []), fields, 1);
     end
+    array = reshape(elements, array_size);
     conversion = '';
     if ~isequal(fields, names)
         conversion = 'renamed fields of a struct array that MATLAB does not allow';

@@ -4,6 +4,7 @@ function checks = tree_checks()
         'saving each kind of value', @check_saved_values
         'saving with Like',          @check_saving_like
         'values that are not saved', @check_unsavable_values
+        'edits that Python refuses', @check_unrestorable_edits
     };
     if has_string_class()
         checks(end + 1, :) = {'saving strings', @check_saved_strings};
@@ -65,6 +66,25 @@ function check_unsavable_values(file)
     value.steps = {1, struct('rule', @abs)};
     message = expect_error('cannot_represent', @() tpk_save(file, value));
     expect_words(message, 'value.steps{2}.rule is a function_handle');
+end
+
+function check_unrestorable_edits(file)
+% Only Python writes such nodes, so here the nodes of a plain file are changed in memory.
+    tpk_save(file, {'float32', {{1}}, struct('values', 1, 'row', 2), struct('a', 1, 'b', 2)});
+    [template, closer] = read_template(file);  %#ok<ASGLU>
+    tree = read_tree(template);
+    nodes = children_of(tree, numel(tree.kind));
+    tree.label_text(nodes(1:3)) = {'torch.dtype', 'set', 'sparse'};
+    kinds = node_kinds();
+    keys_and_values = children_of(tree, nodes(4));
+    tree.kind(keys_and_values(1)) = kinds.none;
+    template.tree = tree;
+
+    edits = {'float33', {{1}}, struct('values', 1, 'row', 3), {1, 'a'; true, 'b'}};
+    place = struct('file', file, 'path', 'value');
+    for n = 1:numel(edits)
+        expect_error('cannot_represent', @() fitted_to_label(edits{n}, nodes(n), template, place));
+    end
 end
 
 function check_saved_strings(file)

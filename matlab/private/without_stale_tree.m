@@ -37,10 +37,12 @@ function reason = why_tree_is_stale(tree, template, tensors, like_records, file)
     is_plain = tree.record == 0 | ismember(tree.label_text, {'', 'torch'});
     is_binding = has_fragile_label(tree, nodes) | ~is_plain;
     bound = tree.record(nodes_below(tree, nodes(is_binding), false));
+    indices = sparse_index_records(tree);
     for n = reshape(find(like_records > 0 & ismember(like_records, bound)), 1, [])
         record = like_records(n);
         is_changed = ~isequal(tensors{n}.shape, shape_of(template, record));
-        if ~is_changed && iscell(tensors{n}.value)  % Its label may give the width of its strings.
+        % A label may give the width of strings, and a changed index may lie outside its array.
+        if ~is_changed && (iscell(tensors{n}.value) || ismember(record, indices))
             old = plan_tensor('', read_like(template, record, true), template, record, file);
             is_changed = ~same_stored_bytes(tensors{n}, old, file);
         end
@@ -48,5 +50,15 @@ function reason = why_tree_is_stale(tree, template, tensors, like_records, file)
             reason = ['tensor ' quoted(tensors{n}.name) ' no longer fits it'];
             return
         end
+    end
+end
+
+function records = sparse_index_records(tree)
+% The records of the tensors of sparse arrays, other than their values.
+    records = zeros(0, 1);
+    for node = reshape(find(strcmp(tree.label_text, 'sparse')), 1, [])
+        pairs = reshape(children_of(tree, node), [], 2);
+        is_index = ~strcmp(tree.values(pairs(:, 1)), 'values');
+        records = [records; tree.record(pairs(is_index, 2))];  %#ok<AGROW>
     end
 end

@@ -1,11 +1,13 @@
 """`stats`: each tensor's range, mean and deviation, and where its NaN and Inf are."""
 
+import cmath
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensorpack._analysis.plain import plain_values
 from tensorpack._analysis.values import to_real
 from tensorpack._base.dtypes import STRING, Array
 from tensorpack._formats.opening import open_source
@@ -47,8 +49,12 @@ class TensorStats:
 class Stats:
     """What `stats` gives. An alias and its original are one entry of `tensors`."""
 
-    finite: bool  # whether no tensor holds NaN or Inf
+    # Whether no tensor holds NaN or Inf, and no plain value is NaN. A plain Inf is often meant, as
+    # the best loss before the first epoch is.
+    finite: bool
     tensors: tuple[TensorStats, ...]
+    plain_nan: tuple[str, ...] = ()  # the paths of plain values that are NaN
+    plain_inf: tuple[str, ...] = ()
 
 
 def stats(
@@ -65,16 +71,27 @@ def stats(
     """
     patterns = [names] if isinstance(names, str) else names
     with open_source(path, SourceOptions(storage_options=storage_options)) as source:
-        tensors = _matching_tensors(source, patterns) if names else one_name_each(source.tensors)
+        plain = plain_values(source).values
+        if names:
+            chosen = matching(source.name, {**plain, **source.listed}, patterns)
+            tensors = _chosen_tensors(source, chosen)
+            plain = {path: value for path, value in plain.items() if path in chosen}
+        else:
+            tensors = one_name_each(source.tensors)
         summaries = _summarize_each(tensors)
-    finite = not any(summary.nan or summary.inf for summary in summaries)
-    return Stats(finite, summaries)
+    floats = {path: value for path, value in plain.items() if isinstance(value, float | complex)}
+    plain_nan = tuple(path for path, value in floats.items() if cmath.isnan(value))
+    plain_inf = tuple(path for path, value in floats.items() if cmath.isinf(value))
+    finite = not plain_nan and not any(summary.nan or summary.inf for summary in summaries)
+    return Stats(finite, summaries, plain_nan, plain_inf)
 
 
-def _matching_tensors(source: Source, patterns: Sequence[str]) -> Mapping[str, Tensor]:
-    """The tensors that the globs choose. A tensor with an alias can be chosen by either name."""
-    chosen = matching(source.name, source.listed, patterns)
-    chosen |= {alias for alias, original in aliases(source.listed).items() if original in chosen}
+def _chosen_tensors(source: Source, names: set[str]) -> Mapping[str, Tensor]:
+    """A tensor with an alias can be chosen by either name."""
+    second_names = {
+        alias for alias, original in aliases(source.listed).items() if original in names
+    }
+    chosen = names | second_names
     return source.chosen([name for name in one_name_each(source.listed) if name in chosen])
 
 

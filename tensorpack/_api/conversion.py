@@ -1,13 +1,11 @@
-"""What `pack` and `unpack` share: their report, their care for old files, and `--tree`."""
+"""What `pack` and `unpack` share: their report, and their care for old files and for sources."""
 
 import errno
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
-from tensorpack._api.pipeline import Pipeline
 from tensorpack._base.errors import FileError, FolderError, MissingFileError, refusal
 from tensorpack._base.notes import Note
 from tensorpack._base.signatures import identify
@@ -18,8 +16,6 @@ from tensorpack._io.target import Target
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, is_constant
 from tensorpack._tensor.transforms.names import one_name_each, ties
-from tensorpack._tpk.tree.edit import TreeConflict, with_changed_tensors
-from tensorpack._tpk.tree.nodes import TreeNode
 
 
 @dataclass(frozen=True)
@@ -110,38 +106,3 @@ def starts_like(format: str, head: bytes) -> bool:
     """Whether a file's first bytes show it to be of this format."""
     signature = identify(head)
     return signature is not None and signature.format == format
-
-
-# What `--tree` adds to `pack` and `unpack`.
-
-_NO_TREE = Note("converted", "The source has only names, so there is no tree to keep")
-
-
-def refuse_with_tree(file: str, options: dict[str, Any], advice: str) -> None:
-    """Refuse any of these options that is given. Each is under the name of its flag."""
-    for flag, value in options.items():
-        if value:
-            raise refusal("bad_argument", file, f"{flag} cannot be used with --tree", advice)
-
-
-def is_flattened(source: Source) -> bool:
-    """Whether a source has structure that was not asked for."""
-    return source.has_structure and not source.options.tree
-
-
-def no_tree_notes(source: Source) -> list[Note]:
-    """A note if a source's structure was asked for, and it has none."""
-    return [_NO_TREE] if source.options.tree and source.tree is None else []
-
-
-def transformed_tree(source: Source, pipeline: Pipeline) -> TreeNode | None:
-    """The source's tree, if it was asked for and there is one, made true of the new tensors."""
-    if source.tree is None:
-        return None
-    try:
-        return with_changed_tensors(
-            source.tree, source.listed, pipeline.tensors, pipeline.new_names()
-        )
-    except TreeConflict as error:
-        advice = "Change the options that choose or cast it, or leave out --tree."
-        raise refusal("bad_argument", source.name, f"in the tree, {error}", advice) from None

@@ -107,7 +107,6 @@ def _parameter_count(listed: tuple[Listed, ...]) -> int:
 
 _WIDEST_DECIMAL = 256  # bits; Python refuses to write out an integer of thousands of digits
 _LONGEST_LIST_ON_A_LINE = 8
-_RUNS = (Label.LIST, Label.TUPLE, Label.SET, Label.FROZENSET, Label.BYTES, Label.BYTEARRAY)
 
 
 @dataclass(frozen=True)
@@ -159,7 +158,7 @@ class _Describer:
 
     def _tensor_text(self, node: TreeNode) -> str:
         tensor = self._tensors[node.value]
-        if node.label in _RUNS:
+        if node.is_run():
             return f"{node.label} of {tensor.size:,} {tensor.dtype.name}"
         label = "torch Parameter" if node.detail("parameter") is True else node.label
         dtype = node.detail("dtype") or tensor.dtype.name

@@ -9,7 +9,7 @@ from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import SourceOptions
 from tensorpack._tensor.batches import read_all
-from tensorpack._tensor.transforms.cast import cast_all, float_type
+from tensorpack._tensor.transforms.cast import CastLog, cast_all, float_type
 from tensorpack._tensor.transforms.quantized import scale_names
 
 
@@ -22,8 +22,8 @@ def load(
 ) -> dict[str, Array]:
     """Read all tensors, or those in `names`, in parallel, from a .tpk or any source format.
 
-    Tied names get one array. `dtype` casts as in `read`. Where a source has names or values that
-    cannot be kept, a `TensorPackWarning` says so.
+    Tied names get one array. `dtype` casts as in `read`. Whatever `pack` would note as lost
+    or changed is given as a `TensorPackWarning`.
 
     >>> tensorpack.load("model.onnx")["conv2.weight"].shape
     (6, 2, 3, 3)
@@ -32,12 +32,15 @@ def load(
         names = [names]
     wanted = None if names is None else list(names)
     cast_to = None if dtype is None else float_type(dtype)
+    cast_log = CastLog()
     with open_source(path, SourceOptions(storage_options=storage_options)) as source:
         if cast_to is None:
             arrays = source.arrays(wanted)
         else:
             scales = scale_names(source.listed)  # `wanted` may lack the quantized data
-            tensors = cast_all(source.chosen(wanted), cast_to, source.name, scales=scales)
+            tensors = cast_all(
+                source.chosen(wanted), cast_to, source.name, log=cast_log, scales=scales
+            )
             arrays = read_all(tensors, source.file.workers)
-    warn_of(source.name, source.losses_among(wanted))
+    warn_of(source.name, source.losses_among(wanted) + cast_log.flushed_notes())
     return arrays

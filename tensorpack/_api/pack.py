@@ -12,13 +12,10 @@ from tensorpack._api.conversion import (
     Report,
     check_target,
     count,
-    is_flattened,
-    no_tree_notes,
-    refuse_with_tree,
-    transformed_tree,
     with_sound_sources,
 )
-from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
+from tensorpack._api.pipeline import Transforms, as_tuple
+from tensorpack._api.structure import Structure, refuse_with_tree, structure_of, transform
 from tensorpack._base.arithmetic import align_up
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, NoteLog, Topic, summarize
@@ -29,7 +26,7 @@ from tensorpack._io.locate import Location, StorageOptions, name_of
 from tensorpack._io.output import Output
 from tensorpack._io.target import Target
 from tensorpack._source.source import RawLayout, Source, SourceOptions
-from tensorpack._tensor.core import Attrs, AttrValue, ByteOrder, Order, Tensor, Tensors, is_constant
+from tensorpack._tensor.core import Attrs, ByteOrder, Order, Tensor, Tensors, is_constant
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.cast import float_type
 from tensorpack._tensor.transforms.merge import merge
@@ -94,7 +91,7 @@ def pack(
     """Convert a file of any source format to a .tpk, streaming and atomically.
 
     The keywords are the options of `tensorpack pack`. `progress` is called with the bytes written
-    so far and the bytes to write.
+    so far and the bytes to write. A .tpk keeps its tree unasked, where the options allow.
 
     >>> tensorpack.pack("model.onnx", "out.tpk", include="conv2.*").tensors
     2
@@ -131,15 +128,20 @@ def pack(
         inputs = [file for opened in (first, *later) for file in opened.inputs]
         destination.line.wait_for_background()
         check_target(destination, inputs, resembles_tpk, force)
-        content = _combine(first, later)
-        pipeline = Pipeline(first.name, content.tensors, transforms, content.undecodable)
+        # Merging and dequantizing change which tensors there are, which no tree can follow.
+        structure = structure_of(first, keep=not later and not dequantize)
+        content = _combine(first, structure, later)
+        result = transform(
+            first, content.structure, content.tensors, transforms, content.undecodable
+        )
+        pipeline = result.pipeline
         non_finite: dict[str, None] = {}  # an ordered set, which fills as the values are read
         tensors = {}
-        for name, tensor in pipeline.tensors.items():
+        for name, tensor in result.tensors.items():
             watched = _watch_non_finite(tensor, partial(non_finite.setdefault, name))
             tensors[name] = arranged(watched, order, byteorder)
-        metadata = {**content.metadata, **(meta or {})}
-        root = transformed_tree(first, pipeline)
+        metadata = {**result.structure.metadata, **(meta or {})}
+        root = result.structure.root
         if root is not None:
             metadata = with_tree(first.name, metadata, root)
         sound_sources = with_sound_sources(destination, (first, *later), pipeline.not_chosen)
@@ -151,7 +153,7 @@ def pack(
 
         notes = (
             *content.notes,
-            *no_tree_notes(first),
+            *result.structure.notes,
             *(_observations(content.tensors, tensors) if root is None or tensors else ()),
             *pipeline.notes(),
             *saving,
@@ -159,7 +161,7 @@ def pack(
             *extension_notes(output.name),
         )
         bytes_in = sum(opened.bytes_in for opened in (first, *later))
-        flattened = any(map(is_flattened, (first, *later)))
+        flattened = result.structure.is_flattened
         return Report(first.format, *count(tensors), bytes_in, size, notes, flattened)
 
 
@@ -217,15 +219,16 @@ class _Combined:
     """What some sources hold together. The notes on each later source start with its name."""
 
     tensors: Tensors
-    metadata: dict[str, AttrValue]
+    structure: Structure
     notes: list[Note]
     undecodable: dict[str, TensorPackError]
 
 
-def _combine(first: Source, later_sources: Sequence[Source]) -> _Combined:
+def _combine(first: Source, structure: Structure, later_sources: Sequence[Source]) -> _Combined:
     """Lay each source over those before it. A tensor or a key replaces any of the same name."""
     tensors: Tensors = first.listed
-    metadata = dict(first.metadata)
+    metadata = dict(structure.metadata)
+    is_flattened = structure.is_flattened
     notes = first.notes
     undecodable = dict(first.undecodable)
     for source in later_sources:
@@ -236,13 +239,16 @@ def _combine(first: Source, later_sources: Sequence[Source]) -> _Combined:
         for name in merged.replaced:
             undecodable.pop(name, None)
         undecodable |= source.undecodable
-        for key, value in source.metadata.items():
+        added = structure_of(source, keep=False)
+        is_flattened |= added.is_flattened
+        for key, value in added.metadata.items():
             if repr(metadata.get(key, value)) != repr(value):  # so 1 is not True, and NaN is NaN
                 log.add(_REPLACED_METADATA, key)
             metadata[key] = value
-        for note in (*source.notes, *log.notes(), *merged.notes):
+        for note in (*source.notes, *added.notes, *log.notes(), *merged.notes):
             notes.append(replace(note, message=f"{source.name}: {note.message}"))
-    return _Combined(tensors, metadata, notes, undecodable)
+    structure = replace(structure, metadata=metadata, is_flattened=is_flattened)
+    return _Combined(tensors, structure, notes, undecodable)
 
 
 def _with_own_ties(source: Source) -> Tensors:

@@ -118,7 +118,8 @@ class Pipeline:
         if self._dtype is None:
             return self._notes
         cast = self._summarize(self._cast_topic(self._dtype), self._cast_log.cast_names)
-        return self._notes + cast + self._summarize(KEPT_SCALES, self._cast_log.kept_scales)
+        kept_scales = self._summarize(KEPT_SCALES, self._cast_log.kept_scales)
+        return self._notes + cast + self._cast_log.flushed_notes() + kept_scales
 
     def new_names(self) -> dict[str, str]:
         """For each tensor that is left, by its name in the source, its name now.

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
 from tensorpack._base.dtypes import Array, DType
+from tensorpack._base.notes import warn_of
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._tensor.core import AttrValue, Shape, Tensor, to_array
-from tensorpack._tensor.transforms.cast import cast, cast_all, float_type
+from tensorpack._tensor.transforms.cast import CastLog, cast, cast_all, float_type
 from tensorpack._tensor.transforms.quantized import scale_names
 from tensorpack._tpk.layout.index import Entry
 from tensorpack._tpk.reading.tpk_file import Bookmark, Contents, TpkFile, open_tpk
@@ -60,11 +61,14 @@ class Reader(Mapping[str, Array]):
         if self._dtype is None and not self._mmap:
             return self._tpk.array(entry)
         self._tpk.check_open()
-        tensor = self._lazy_tensor(name, entry)
+        log = CastLog()
+        tensor = self._lazy_tensor(name, entry, log)
         is_cast = tensor.dtype.code != entry.dtype_code
         if self._mmap and not is_cast:
             return self._tpk.mapped_array(entry)
-        return to_array(tensor)
+        array = to_array(tensor)
+        warn_of(self._tpk.name, log.flushed_notes())
+        return array
 
     def __contains__(self, name: object) -> bool:
         return self._tpk.index.names.find(name) is not None
@@ -119,14 +123,15 @@ class Reader(Mapping[str, Array]):
         # The bookmark gives even a shallow copy a file of its own, which it can close by itself.
         return _reopen, (self._tpk.bookmark(), self._mmap, self._dtype)
 
-    def _lazy_tensor(self, name: str, entry: Entry) -> Tensor:
+    def _lazy_tensor(self, name: str, entry: Entry, log: CastLog | None = None) -> Tensor:
         """The tensor, cast as `read` was asked to cast it."""
         tensor = self._tpk.tensor(entry)
         if self._dtype is None:
             return tensor
         # The attributes say whether a cast applies to the tensor.
         tensor = replace(tensor, attrs=self._tpk.index.attributes(entry.position))
-        result = cast(tensor, self._dtype, self._tpk.name, f"tensor {name!r}")
+        record = partial(log.record, name) if log else None
+        result = cast(tensor, self._dtype, self._tpk.name, f"tensor {name!r}", record=record)
         if result is not tensor and name in self._scale_names:
             return tensor
         return result
@@ -164,10 +169,11 @@ def read(
         raise
 
 
-def contents_of(reader: Reader) -> Contents:
+def contents_of(reader: Reader, log: CastLog | None = None) -> Contents:
     """For `write`: a reader's lazy tensors, cast as the reader casts them, and its metadata."""
     contents = reader._tpk.contents()
-    return replace(contents, listed=cast_all(contents.tensors, reader._dtype, reader._tpk.name))
+    tensors = cast_all(contents.tensors, reader._dtype, reader._tpk.name, log=log)
+    return replace(contents, listed=tensors)
 
 
 def _reopen(bookmark: Bookmark, mmap: bool, dtype: DType | None) -> Reader:

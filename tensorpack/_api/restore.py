@@ -5,10 +5,11 @@ from typing import Any
 
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
-from tensorpack._base.notes import Note, NoteLog, Topic, summarize, warn_of
+from tensorpack._base.notes import Note, Topic, summarize, warn_of
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.source import NAME_CHANGES, Source, SourceOptions
+from tensorpack._source.source import Source, SourceOptions
+from tensorpack._tpk.tree.draft import Draft
 from tensorpack._tpk.tree.edit import outside_tree
 from tensorpack._tpk.tree.labels import torch_tensor
 from tensorpack._tpk.tree.nodes import TreeNode, record_node, tensor_names, tensor_node
@@ -50,11 +51,26 @@ def restore(
         options = _checked_options(source.name, device, numpy, classes)
         if source.tree is None:
             value, notes = _flat(source.name, source.arrays(None), options)
-            notes = source.losses_among(None) + notes
         else:
             value, notes = _nested(source, source.tree, options)
-    warn_of(source.name, notes)
+    warn_of(source.name, source.losses_among(None) + notes)
     return value
+
+
+def restore_paths(
+    path: Location, paths: Iterable[str], options: RestoreOptions, storage_options: StorageOptions
+) -> dict[str, Any]:
+    """The values at those of some dotted paths that a file's tree has. Nothing else is read."""
+    with open_source(path, SourceOptions(storage_options=storage_options, tree=True)) as source:
+        if source.tree is None:
+            return {}
+        draft = Draft(source.tree)
+        nodes = {path: draft.node_at(path) for path in paths}
+        wanted = record_node({path: node for path, node in nodes.items() if node is not None})
+        arrays = source.arrays(tensor_names(wanted))
+        values, notes = to_values(source.name, wanted, arrays, options)
+    warn_of(source.name, notes)
+    return dict(values)
 
 
 def _checked_options(
@@ -66,11 +82,11 @@ def _checked_options(
             cause = "NumPy arrays cannot be put on a device"
             raise refusal("bad_argument", file, cause, "Give either device or numpy=True.")
         check_device(file, device)
-    return RestoreOptions(device, numpy, tuple(objects.by_name(file, classes).values()))
+    return RestoreOptions(device, numpy, objects.checked_classes(file, classes))
 
 
 def _nested(source: Source, root: TreeNode, options: RestoreOptions) -> tuple[Any, list[Note]]:
-    """A tree's value, and notes on all that differs from what was saved."""
+    """A tree's value, and notes on the parts that could not be given as the tree has them."""
     arrays = source.arrays(tensor_names(root))
     try:
         value, notes = to_values(source.name, root, arrays, options)
@@ -79,14 +95,9 @@ def _nested(source: Source, root: TreeNode, options: RestoreOptions) -> tuple[An
             raise
         raise source.error(error.cause) from error  # The tree is only our reading of the file.
 
-    changes = NoteLog()
-    for topic, name in source.log.entries():
-        # Scratch is left out by design, as in `load`, and the value shows no tensor's name.
-        if topic.kind != "scratch" and topic not in NAME_CHANGES:
-            changes.add(topic, name)
     if len(arrays) < len(source.names()):
         notes += summarize(_OUTSIDE_THE_TREE, outside_tree(root, source.listed))
-    return value, changes.notes() + notes
+    return value, notes
 
 
 def _flat(file: str, arrays: dict[str, Array], options: RestoreOptions) -> tuple[Any, list[Note]]:

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal, overload
 
-from tensorpack._base.notes import warn_of
+from tensorpack._base.notes import Note, warn_of
 from tensorpack._formats.table import extension_notes
 from tensorpack._io.background import can_wait, finished_future, start_in_turn
 from tensorpack._io.locate import Location, StorageOptions
@@ -84,25 +84,26 @@ def save(
     """
     target = Target(path, storage_options)
     if background and can_wait(target):
-        tensors, all_metadata = _content(target.name, state, metadata)
-        warn_of(target.name, extension_notes(target.name))
+        tensors, all_metadata, notes = _content(target.name, state, metadata)
+        warn_of(target.name, notes)
         write = partial(_write, target, snapshot(tensors), all_metadata, compress)
         return start_in_turn(target, write)
     with target.turn():
-        tensors, all_metadata = _content(target.name, state, metadata)
-        warn_of(target.name, extension_notes(target.name))
+        tensors, all_metadata, notes = _content(target.name, state, metadata)
+        warn_of(target.name, notes)
         _write(target, tensors, all_metadata, compress)
     return finished_future() if background else None
 
 
 def _content(
     file: str, state: Any, metadata: Mapping[str, Any] | None
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The lazy tensors, and the metadata with the tree in it."""
+) -> tuple[dict[str, Tensor], dict[str, Any], list[Note]]:
+    """The lazy tensors, the metadata with the tree in it, and what to warn of."""
     # Encoding the metadata now refuses what cannot be stored, and makes a copy of the rest.
     stored_metadata = split_attributes(attribute_run(file, None, metadata or {}))
-    root, tensors = name_tensors(file, to_nodes(file, state))
-    return tensors, with_tree(file, stored_metadata, root)
+    converted = to_nodes(file, state)
+    root, tensors = name_tensors(file, converted.root)
+    return tensors, with_tree(file, stored_metadata, root), converted.notes + extension_notes(file)
 
 
 def _write(

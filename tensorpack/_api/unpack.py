@@ -11,14 +11,11 @@ from tensorpack._api.conversion import (
     Report,
     check_target,
     count,
-    is_flattened,
-    no_tree_notes,
-    refuse_with_tree,
     starts_like,
-    transformed_tree,
     with_sound_sources,
 )
 from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
+from tensorpack._api.structure import refuse_with_tree, structure_of, transform
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._formats.opening import detect, open_source
@@ -28,7 +25,7 @@ from tensorpack._io.locate import Location, PathLike, StorageOptions, name_of, o
 from tensorpack._io.target import Target
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.batches import read_all
-from tensorpack._tensor.core import Tensors
+from tensorpack._tensor.core import Attrs, Tensors
 from tensorpack._tensor.transforms.cast import float_type
 from tensorpack._tensor.transforms.names import without_constants
 from tensorpack._tpk.tree.edit import outside_tree
@@ -125,9 +122,11 @@ def unpack(
         raise refusal("bad_argument", path, cause, "Leave them out, or end the target in .onnx.")
 
     with open_source(source, options) as opened, destination.turn():
-        pipeline = Pipeline(opened.name, opened.listed, transforms, opened.undecodable)
-        tensors = pipeline.tensors
-        root = transformed_tree(opened, pipeline)
+        structure = structure_of(opened, keep=False)
+        result = transform(opened, structure, opened.listed, transforms, opened.undecodable)
+        pipeline = result.pipeline
+        tensors = result.tensors
+        root = result.structure.root
         _check_replaceable(destination, target_format, opened.inputs, force)
         with with_sound_sources(destination, [opened], pipeline.not_chosen):
             if into is not None:
@@ -137,11 +136,13 @@ def unpack(
                 # A tree marks its runs of numbers as constants, which is no loss to the user.
                 notes += _without_attributes(without_constants(tensors))
             else:
-                notes = _write_flat(destination, target_format, opened, tensors, shard_bytes)
+                notes = _write_flat(
+                    destination, target_format, tensors, structure.metadata, shard_bytes
+                )
                 notes += _without_attributes(tensors)
-        all_notes = (*opened.notes, *no_tree_notes(opened), *pipeline.notes(), *notes)
+        all_notes = (*opened.notes, *structure.notes, *pipeline.notes(), *notes)
         sizes = (opened.bytes_in, destination.size)
-        flattened = into is None and is_flattened(opened)
+        flattened = into is None and structure.is_flattened
         return Report(opened.format, *count(tensors), *sizes, all_notes, flattened)
 
 
@@ -155,15 +156,15 @@ def _check_replaceable(target: Target, format: str, inputs: Sequence[Input], for
 
 
 def _write_flat(
-    target: Target, format: str, source: Source, tensors: Tensors, shard_bytes: int | None
+    target: Target, format: str, tensors: Tensors, metadata: Attrs, shard_bytes: int | None
 ) -> list[Note]:
     if shard_bytes is not None:
         from tensorpack._formats.safetensors.sharded import write_sharded
 
-        return write_sharded(target, tensors, source.metadata, shard_bytes)
+        return write_sharded(target, tensors, metadata, shard_bytes)
     write = abilities_of(format).write
     assert write is not None
-    return write(target, tensors, source.metadata)
+    return write(target, tensors, metadata)
 
 
 def _write_into(
@@ -306,8 +307,6 @@ def _check_nested_target(path: str, format: str, transforms: Transforms) -> None
     if abilities_of(format).write_tree is None:
         cause = "only a .pt or a .mat can hold a tree"
         raise refusal("bad_argument", path, cause, "Choose one of those, or leave out --tree.")
-    renames = {"--rename": transforms.rename, "--strip-prefix": transforms.strip_prefix}
-    refuse_with_tree(path, renames, "A tree is written under its own keys, so leave one out.")
     refuse_with_tree(path, {"--dequantize": transforms.dequantize}, "Leave one of them out.")
 
 

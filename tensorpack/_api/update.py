@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tensorpack._api.read import Reader, contents_of
-from tensorpack._api.write import AttrsByName, NamedValues, as_tensor, name_values
+from tensorpack._api.update_tree import Change, change_with_tree, without
+from tensorpack._api.write import AttrsByName, as_tensor, name_values
 from tensorpack._base.errors import not_found, refusal, system_calls
 from tensorpack._base.notes import Note, NoteLog, Topic, warn_of
 from tensorpack._io.local import LocalInput
@@ -20,22 +21,15 @@ from tensorpack._io.rewrite import opened_to_rewrite
 from tensorpack._io.target import Target
 from tensorpack._tensor.core import Attrs, Tensor, Tensors
 from tensorpack._tensor.orders import arranged
-from tensorpack._tensor.torch_values import is_torch_tensor
 from tensorpack._tensor.transforms.merge import merge
-from tensorpack._tensor.transforms.names import QUANTIZER, aliases, keep
-from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, TREE_KEY
+from tensorpack._tensor.transforms.names import QUANTIZER
+from tensorpack._tpk.layout.attributes import RESERVED_PREFIX
 from tensorpack._tpk.layout.frames import FRAME_TABLE_KEY
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, RECORD_DTYPE
 from tensorpack._tpk.layout.index import Index
 from tensorpack._tpk.layout.plan import EncodedRanges, attribute_run, plan_file
 from tensorpack._tpk.layout.rules import read_index
-from tensorpack._tpk.tree.edit import (
-    NewTensor,
-    TreeConflict,
-    with_changed_tensors,
-    with_new_tensors,
-)
-from tensorpack._tpk.tree.table import stored_tree, with_tree
+from tensorpack._tpk.tree.table import with_tree
 from tensorpack._tpk.writing.assemble import Assembler, compress_all, read_back
 from tensorpack._tpk.writing.carry import carried_tensors, copy_carried
 
@@ -64,8 +58,10 @@ def update(
 
     `tensors` is as in `write`. A tensor that the file has keeps its place and its attributes, and
     its alias changes with it. `remove` names tensors. In `metadata` and `attrs`, None removes a
-    key. Everything else stays as it is stored, under its old checksums. A tree that `save` wrote
-    is kept true, and a change that it cannot follow is refused.
+    key. Everything else stays as it is stored, under its old checksums.
+
+    In a file that `save` wrote, `tensors` may hold any value that `save` takes, and each goes to
+    its path in the tree. `remove` then takes the paths of plain values too.
 
     >>> tensorpack.write("out.tpk", {"w": np.ones(3), "b": np.zeros(3)}, metadata={"epoch": 7})
     >>> tensorpack.update("out.tpk", {"mean": np.ones(2)}, remove="b", metadata={"epoch": 8})
@@ -80,20 +76,24 @@ def update(
     with target.turn(), opened_to_rewrite(target) as old:
         index = read_index(old)
         old_tensors, old_ranges = carried_tensors(index)
-        kept = _without(file, old_tensors, removed)
-        named, given = _given_tensors(file, tensors, kept)
+        if index.tree_entry() is None or (tensors is None and not removed):
+            change = _flat_change(file, old_tensors, tensors, removed)
+        else:
+            change = change_with_tree(old, index, old_tensors, tensors, removed)
+        kept = change.kept
         log = NoteLog()
+        given = _in_old_orders(change.given, kept)
         merged = merge(file, kept, given, partial(_attrs_after_replacement, log))
         replaced = set(merged.replaced)
         new_tensors = _with_attrs_changed(file, merged.tensors, attrs)
         _check_scales_remain(file, old_tensors, new_tensors)
         new_metadata = _changed(file, None, index.stored_attributes(None), metadata)
         carried = {name: old_ranges[name] for name in kept if name not in replaced}
-        if len(carried) < max(len(old_tensors), len(new_tensors)):
-            new_metadata = _with_true_tree(index, new_metadata, old_tensors, new_tensors, named)
+        if change.root is not None:
+            new_metadata = with_tree(file, new_metadata, change.root)
 
         # A caller who turns warnings into errors keeps the old file.
-        warn_of(file, [*named.notes, *merged.notes, *log.notes(), *_lost_record_fields(index)])
+        warn_of(file, [*change.notes, *merged.notes, *log.notes(), *_lost_record_fields(index)])
         _write_new_version(target, old, index, new_tensors, carried, new_metadata)
 
 
@@ -108,39 +108,30 @@ def _local_target(path: Any) -> Target:
     return target
 
 
-def _without(file: str, tensors: Tensors, names: list[str]) -> Tensors:
-    """The tensors that are left. As in `pack --exclude`, an alias takes its original with it."""
-    if not names:
-        return tensors
-    for name in names:
-        if not isinstance(name, str) or name not in tensors:
-            raise not_found(file, name, tensors)
-    gone = set(names)
-    gone |= {original for alias, original in aliases(tensors).items() if alias in gone}
-    return keep(tensors, (name for name in tensors if name not in gone))
-
-
-def _given_tensors(file: str, given: Any, old: Tensors) -> tuple[NamedValues, dict[str, Tensor]]:
-    """The caller's values, and their tensors, each in the orders of the tensor that it replaces."""
+def _flat_change(file: str, old: Tensors, given: Any, removed: list[str]) -> Change:
+    kept = without(file, old, removed)
     if given is None:
-        return NamedValues({}), {}
+        return Change(kept, {}, [])
     if isinstance(given, Reader):
         contents = contents_of(given)
-        tensors = contents.tensors
-        named = NamedValues({}, contents.notes)
-    else:
-        named = name_values(file, given)
-        tensors = {
-            name: as_tensor(file, name, value, "C", "little")
-            for name, value in named.values.items()
-        }
+        return Change(kept, contents.tensors, contents.notes)
+    named = name_values(file, given)
+    tensors = {
+        name: as_tensor(file, name, value, "C", "little") for name, value in named.values.items()
+    }
+    return Change(kept, tensors, named.notes)
+
+
+def _in_old_orders(given: Tensors, old: Tensors) -> dict[str, Tensor]:
+    """Each tensor in the orders of the tensor that it replaces."""
+    tensors = dict(given)
     # Tied tensors are stored once, so all of them take the orders of one.
     models = {tensor.tie: old[name] for name, tensor in tensors.items() if name in old}
     for name, tensor in tensors.items():
         model = old.get(name) if tensor.tie is None else models.get(tensor.tie)
         if model is not None:
             tensors[name] = arranged(tensor, model.order, model.byteorder)
-    return named, tensors
+    return tensors
 
 
 def _attrs_after_replacement(log: NoteLog, name: str, old: Tensor, new: Tensor) -> Attrs:
@@ -195,31 +186,6 @@ def _check_scales_remain(file: str, old: Tensors, new: Tensors) -> None:
                 cause = f"{needed!r} cannot be removed, because it is the {key} of {name!r}"
                 advice = f"Remove {name!r} too, or set its {key} to None in attrs."
                 raise refusal("bad_argument", file, cause, advice)
-
-
-def _with_true_tree(
-    index: Index, metadata: dict[str, Any], old: Tensors, new: Tensors, given: NamedValues
-) -> dict[str, Any]:
-    """The metadata, with any tree in it made true of the new tensors."""
-    if TREE_KEY not in metadata:
-        return metadata
-    root = stored_tree(index)
-    if root is None:
-        cause = "the file has a tree that only a later version of tensorpack can keep true"
-        raise refusal("unsupported", index.file, cause, "Upgrade tensorpack.")
-
-    added = [
-        NewTensor(given.paths.get(name, [name]), is_torch_tensor(given.values.get(name)))
-        for name in new
-        if name not in old
-    ]
-    try:
-        root = with_changed_tensors(root, old, new, {name: name for name in old if name in new})
-        root = with_new_tensors(root, added)
-    except TreeConflict as error:
-        advice = "Restore the value, change it, and save it again."
-        raise refusal("bad_argument", index.file, f"in the tree, {error}", advice) from None
-    return metadata if old.keys() == new.keys() else with_tree(index.file, metadata, root)
 
 
 def _lost_record_fields(index: Index) -> list[Note]:

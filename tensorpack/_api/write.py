@@ -21,6 +21,7 @@ from tensorpack._source.walk import Cycle, WalkOptions, walk
 from tensorpack._tensor.arrays import from_value, needs_a_tensor_each
 from tensorpack._tensor.core import ByteOrder, Order, Tensor
 from tensorpack._tensor.orders import arranged
+from tensorpack._tensor.transforms.cast import CastLog
 from tensorpack._tpk.layout.attributes import TREE_KEY
 from tensorpack._tpk.layout.header import ALIGNMENT
 from tensorpack._tpk.layout.plan import attribute_run
@@ -56,11 +57,12 @@ def write(
     {'epoch': 7}
     """
     target = Target(path, storage_options)
+    cast_log = CastLog()
     with target.turn(), Output(target) as output:
         file = output.name
         check_orders(file, order, byteorder)
         if isinstance(tensors, Reader):
-            contents = contents_of(tensors)
+            contents = contents_of(tensors, cast_log)
             lazy_tensors = {
                 name: arranged(tensor, order, byteorder)
                 for name, tensor in contents.tensors.items()
@@ -82,6 +84,7 @@ def write(
         warn_of(file, notes + extension_notes(file))
         attach(file, lazy_tensors, attrs)
         write_tensors(output, lazy_tensors, metadata or {}, align=align, compress=compress)
+    warn_of(file, cast_log.flushed_notes())
 
 
 def as_tensor(file: str, name: str, value: Any, order: Order, byteorder: ByteOrder) -> Tensor:
@@ -123,8 +126,6 @@ class NamedValues:
 
     values: dict[str, Any]
     notes: list[Note] = field(default_factory=list)
-    # The keys that lead to each value, unless its name is its one key. An integer stays an integer.
-    paths: dict[str, list[str | int]] = field(default_factory=dict)
 
 
 def name_values(file: str, nested: Any) -> NamedValues:
@@ -134,21 +135,19 @@ def name_values(file: str, nested: Any) -> NamedValues:
         cause = f"the tensors are given as one {type(nested).__name__}"
         raise refusal("bad_argument", file, cause, "Give a dict of names and arrays.")
 
-    integer_keys: dict[Edge, int] = {}
-    graph = link_objects(nested, partial(_describe, file, integer_keys))
+    graph = link_objects(nested, partial(_describe, file))
     try:
-        leaves = walk(graph, WalkOptions(keep_paths=True, refuse_cycles=True))
+        leaves = walk(graph, WalkOptions(refuse_cycles=True))
     except Cycle as cycle:
         cause = f"{cycle.args[0]!r} contains itself"
         raise refusal("bad_argument", file, cause, "Remove the cycle.") from None
 
     named = NamedValues({}, leaves.log.notes())
-    for name, value, path in leaves.plain_values:
+    for name, value in leaves.plain_values:
         if name in named.values:
             cause = f"two tensors would be named {name!r}"
             raise refusal("duplicate_name", file, cause, "Rename one of them.")
         named.values[name] = value
-        named.paths[name] = [integer_keys.get(edge, str(edge.key)) for edge in path]
     return named
 
 
@@ -159,18 +158,12 @@ def _is_flat(nested: Any) -> bool:
     return set(map(type, nested)) <= {str} and set(map(type, nested.values())) <= {np.ndarray}
 
 
-def _describe(file: str, integer_keys: dict[Edge, int], value: Any) -> Vertex:
+def _describe(file: str, value: Any) -> Vertex:
     if not _is_container(value):
         return Plain(value)
     if not isinstance(value, Mapping):
         return Branch([Edge(str(position), item) for position, item in enumerate(value)])
-
-    edges = []
-    for key, item in value.items():
-        edges.append(Edge(_step(file, key), item))
-        if type(key) is int:
-            integer_keys[edges[-1]] = key
-    return Branch(edges)
+    return Branch([Edge(_step(file, key), item) for key, item in value.items()])
 
 
 def _step(file: str, key: Any) -> str:

@@ -108,7 +108,7 @@ class FolderError(FileError):
 
 
 class TensorPackWarning(UserWarning):
-    """`load` or `write` had to rename or leave out something. `pack` reports the same as notes."""
+    """A call had to leave out, rename or change something. `pack` reports the same as notes."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(safe_message(str(part)) for part in args))

@@ -5,7 +5,7 @@ A `Topic` says what happened to some names, a `NoteLog` gathers the names under 
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -31,6 +31,8 @@ Kind: TypeAlias = Literal[
     "non_finite",
     "extension",  # a .tpk was given the extension of another format
 ]
+# These say that a value is missing, or is not as it was. Scratch was never a part of the model.
+_LOSSES = ("left_out", "renamed", "converted")
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,6 @@ class Topic:
     kind: Kind
     one: str
     many: str
-    concerns_tensors: bool = True  # `load` gives only tensors, so it warns of no other topic
 
 
 def summarize(topic: Topic, names: Iterable[str]) -> list[Note]:
@@ -106,11 +107,11 @@ class NoteLog:
     def notes(self) -> list[Note]:
         return [note for topic, names in self._names.items() for note in summarize(topic, names)]
 
-    def losses(self) -> list[Note]:
-        """The notes that say that a tensor may be missing, or may have another name."""
+    def losses(self, apart_from: Container[Topic] = ()) -> list[Note]:
+        """The notes that a call with no summary gives as warnings."""
         notes = []
         for topic, names in self._names.items():
-            if topic.concerns_tensors and topic.kind in ("left_out", "renamed"):
+            if topic.kind in _LOSSES and topic not in apart_from:
                 notes += summarize(topic, names)
         return notes
 

@@ -8,7 +8,6 @@ import click
 
 from tensorpack._analysis.diff import Diff, Difference, diff
 from tensorpack._base.notes import first_few, shape_text
-from tensorpack._base.text import name_without_secrets
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted
@@ -25,7 +24,7 @@ _MOST_NAMES = 12
 @click.option("--all", "show_all", is_flag=True, help="List every name, however many there are.")
 @json_option
 def command(a: str, b: str, atol: float, rtol: float, show_all: bool, as_json: bool) -> None:
-    """Compare the tensors of two files, and say why they differ.
+    """Compare the tensors and plain values of two files, and say why they differ.
 
     A and B may be in different formats. The exit status is 1 if they differ.
     """
@@ -36,6 +35,7 @@ def command(a: str, b: str, atol: float, rtol: float, show_all: bool, as_json: b
         _print_unpaired("A", report.only_a, show_all)
         _print_unpaired("B", report.only_b, show_all)
         _print_differences(report.differences, show_all)
+        _print_plain(report, show_all)
         output.say(_verdict(report))
     if not report.equal:
         sys.exit(output.EXIT_FOUND)
@@ -48,7 +48,7 @@ def _print_unpaired(side: str, names: Sequence[str], show_all: bool) -> None:
         listed = ", ".join(names)
     else:
         listed = f"{first_few(names, _MOST_NAMES)} (--all lists them)"
-    output.say(f"{counted(len(names), 'tensor')} only in {name_without_secrets(side)}: {listed}")
+    output.say(f"{counted(len(names), 'tensor')} only in {side}: {listed}")
 
 
 def _print_differences(differences: Sequence[Difference], show_all: bool) -> None:
@@ -70,6 +70,21 @@ def _print_differences(differences: Sequence[Difference], show_all: bool) -> Non
             summarized.add(explanation)
             others = renaming_counts[explanation] - 1
             output.say(f"{names} and {others:,} more (--all lists them): {explanation}")
+
+
+def _print_plain(report: Diff, show_all: bool) -> None:
+    shown = report.plain_differences if show_all else report.plain_differences[:_MOST_NAMES]
+    for value in shown:
+        output.say(f"{value.path}: {value.a or 'absent'} vs {value.b or 'absent'}")
+    hidden_count = len(report.plain_differences) - len(shown)
+    if hidden_count:
+        output.say(f"and {counted(hidden_count, 'more plain value')} (--all lists them)")
+    if report.not_compared:
+        count = counted(len(report.not_compared), "plain value")
+        paths = first_few(
+            report.not_compared, len(report.not_compared) if show_all else _MOST_NAMES
+        )
+        output.say(f"Did not compare {count}, for which the other file has no place: {paths}")
 
 
 def _is_only_renamed(difference: Difference) -> bool:
@@ -101,8 +116,9 @@ def _errors_text(absolute: float, relative: float) -> str:
 def _verdict(report: Diff) -> str:
     if not report.equal:
         unpaired_count = len(report.only_a) + len(report.only_b)
+        differing_count = len(report.differences) + len(report.plain_differences)
         return (
-            f"Different: {report.matching:,} matching, {len(report.differences):,} differing, "
+            f"Different: {report.matching:,} matching, {differing_count:,} differing, "
             f"{unpaired_count:,} in one file only"
         )
     tensors = counted(report.matching, "tensor")

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import click
 
 from tensorpack._analysis.stats import TensorStats, stats
-from tensorpack._base.notes import shape_text
+from tensorpack._base.notes import first_few, shape_text
 from tensorpack._base.text import name_without_secrets
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted, hidden_constants_text, number_text
 
+_MOST_PATHS = 12
 _FIGURE_HEADINGS = ("min", "max", "mean", "std", "zeros")
 _HEADINGS = ("name", "dtype", "shape", *_FIGURE_HEADINGS, "not finite")
 
@@ -19,7 +20,7 @@ _HEADINGS = ("name", "dtype", "shape", *_FIGURE_HEADINGS, "not finite")
 @click.command()
 @click.argument("file")
 @click.argument("names", nargs=-1, metavar="[GLOB]...")
-@click.option("--check", is_flag=True, help="Exit with status 1 if any tensor holds NaN or Inf.")
+@click.option("--check", is_flag=True, help="Exit with status 1 on any NaN, or on Inf in a tensor.")
 @click.option("--all", "show_all", is_flag=True, help="List graph constants too.")
 @json_option
 def command(file: str, names: tuple[str, ...], check: bool, show_all: bool, as_json: bool) -> None:
@@ -34,6 +35,8 @@ def command(file: str, names: tuple[str, ...], check: bool, show_all: bool, as_j
         # A constant that the user asked for by name is shown.
         _print_tensors(report.tensors, show_constants=show_all or bool(names))
         _print_verdict(file, report.tensors)
+        _print_plain("NaN", report.plain_nan, show_all)
+        _print_plain("Inf", report.plain_inf, show_all)
     if check and not report.finite:
         sys.exit(output.EXIT_FOUND)
 
@@ -76,6 +79,12 @@ def _print_verdict(file: str, tensors: Sequence[TensorStats]) -> None:
         output.say(f"{name_without_secrets(file)}: NaN or Inf in {len(affected):,} of {total}")
     else:
         output.say(f"{name_without_secrets(file)}: no NaN or Inf in {total}")
+
+
+def _print_plain(what: str, paths: Sequence[str], show_all: bool) -> None:
+    if paths:
+        shown = first_few(paths, len(paths) if show_all else _MOST_PATHS)
+        output.say(f"{what} in {counted(len(paths), 'plain value')}: {shown}")
 
 
 def non_finite_text(tensor: TensorStats) -> str:

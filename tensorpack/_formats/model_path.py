@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 from tensorpack._base.checksum import crc32
 from tensorpack._base.errors import FolderError, MissingFileError, refusal, refusal_of_type
+from tensorpack._base.notes import Topic
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, is_url, open_input
+from tensorpack._source.source import Source
 from tensorpack._tpk.layout.rules import read_index
 
 # TensorFlow keeps the name of a folder's latest checkpoint on the first line of this file.
@@ -60,6 +62,13 @@ def open_model(where: Location, storage_options: StorageOptions, disagree: Disag
         return open_input(where, storage_options)
     except FolderError as error:
         folder = Folder(error.location, storage_options)
+    model = _model_in(folder, disagree)
+    model.neighbours = folder.names
+    return model
+
+
+def _model_in(folder: Folder, disagree: Disagree) -> Input:
+    storage_options = folder.storage_options
     listing = checkpoint_listing(folder)
     if listing is not None:
         return open_input(listing, storage_options)
@@ -192,3 +201,39 @@ def _latest_checkpoint(folder: Folder, storage_options: StorageOptions) -> str |
     # The path may be that of the machine that trained the model, so only its last part counts.
     prefix = re.split(rb"[/\\]", match[1])[-1]
     return f"{prefix.decode(errors='replace')}.index"
+
+
+# What a source lacks of the larger thing that it is a part of.
+
+_ONE_SHARD = Topic(
+    "left_out",
+    "Left out the other shards of the model (give its index or its folder, to read all)",
+    "Left out the other shards of {count} models",
+)
+_OTHER_FILES = Topic(
+    "left_out",
+    "Left out 1 other file of the folder (give its own path, to read it)",
+    "Left out {count} other files of the folder (give their own paths, to read them)",
+)
+_RANK_FILE = re.compile(r"rank-\d+-[0-9a-f]{16}\.tpk|__\d+_\d+\.distcp")
+_HOLDS_STATE = re.compile(
+    r".+\.(pt|pth|bin|pkl|ckpt|safetensors)|trainer_state\.json|global_step\d+"
+)
+# A repository often has the same model in other forms, and the arguments that it was trained with.
+_NO_FURTHER_STATE = re.compile(
+    r"((diffusion_)?pytorch_|openvino_)?model(\.\w+)?(-\d+-of-\d+)?\.\w+|consolidated.*|training_args\.bin"
+)
+
+
+def report_missing_parts(source: Source) -> None:
+    """Report the rest of a model that one shard was taken from, or of a folder."""
+    name = os.path.basename(source.name)
+    shard = _SHARD.fullmatch(name)
+    if (shard is not None and shard["count"] != "1") or _RANK_FILE.fullmatch(name):
+        source.report(_ONE_SHARD, name)
+    if isinstance(source.file, Folder):  # Its reader reports every file that it does not read.
+        return
+    read_names = {os.path.basename(file.name) for file in source.inputs}
+    for other in filter(_HOLDS_STATE.fullmatch, source.file.neighbours):
+        if other not in read_names and other[0] != "." and not _NO_FURTHER_STATE.fullmatch(other):
+            source.report(_OTHER_FILES, other)

@@ -23,7 +23,7 @@ from tensorpack._base.signatures import (
     identify_by_name,
     resembles_tpk,
 )
-from tensorpack._formats.model_path import is_checkpoint_listing, open_model
+from tensorpack._formats.model_path import is_checkpoint_listing, open_model, report_missing_parts
 from tensorpack._formats.table import FORMATS, abilities_of, format_by_extension
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
@@ -43,7 +43,9 @@ _SHORTEST_LONG_USER_BLOCK = 2048  # `identify` itself sees past a shorter block.
 def open_source(where: Location, options: SourceOptions | None = None) -> Source:
     """Open a file of any format. Use the result in a `with` statement."""
     options = options or SourceOptions()
-    return read_source(open_file(where, options), options)
+    source = read_source(open_file(where, options), options)
+    report_missing_parts(source)
+    return source
 
 
 def open_file(where: Location, options: SourceOptions) -> Input:

@@ -20,6 +20,7 @@ from tensorpack._base.signatures import identify
 from tensorpack._formats._shared.unpickling.machine import Cursor, load
 from tensorpack._formats._shared.unpickling.ndarrays import OBJECTS_AS_METADATA, array_record
 from tensorpack._formats._shared.unpickling.numpy_records import element_size
+from tensorpack._formats._shared.unpickling.paddle import mend_state_dict
 from tensorpack._formats._shared.unpickling.records import Record, Span, fields_of, integers
 from tensorpack._formats.pytorch import list_layers
 from tensorpack._formats.pytorch.describe import add_value
@@ -49,6 +50,8 @@ def read(source: Source) -> None:
     values = [load(source, cursor, file=file, after_build=after_build)]
     while cursor.tell() < file.size:
         values.append(load(source, cursor, file=file, after_build=after_build))
+    with source.parsing("its pickle"):
+        mend_state_dict(source, values[0])
     add_value(source, "", values[0] if len(values) == 1 else values)
 
 

@@ -10,6 +10,7 @@ from tensorpack._io.input import Input
 from tensorpack._source.source import Inventory, Source, SourceOptions
 from tensorpack._tensor.core import AttrValue, Tensor
 from tensorpack._tpk.reading.tpk_file import LATER_ATTRIBUTES_LEFT_OUT, Contents, TpkFile
+from tensorpack._tpk.tree.nodes import TreeNode
 from tensorpack._tpk.tree.table import stored_tree
 
 _HAS_TREE = Note("left_out", "These tensors are parts of a nested value, which --tree shows")
@@ -56,7 +57,11 @@ class _TpkSource(Source):
 
     @property
     def notes(self) -> list[Note]:
-        return summarize(LATER_ATTRIBUTES_LEFT_OUT, self._contents.later_attributes)
+        later = summarize(LATER_ATTRIBUTES_LEFT_OUT, self._contents.later_attributes)
+        return self.log.notes() + later
+
+    def own_tree(self) -> TreeNode | None:
+        return self.tree or stored_tree(self._tpk.index)
 
     def names(self) -> list[str]:
         return self._tpk.index.names.as_list()

@@ -5,7 +5,7 @@ import io
 import mmap
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -22,6 +22,7 @@ class Input(ABC):
     size: int
     path: Path | None = None  # The absolute path, if the file is local.
     location: str | None = None  # What another process can open to get the same file.
+    neighbours: Sequence[str] = ()  # All that a folder holds, if the file stands for that folder.
     closed = False
     # Whether reads must look for a change of the file, because no checksum would show it.
     watched = False

@@ -10,6 +10,7 @@ from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TooDeep, TreeBuilder, present
 from tensorpack._source.walk import SCRATCH, Leaves, NamedLeaf, TooManyPaths, WalkOptions, walk
 from tensorpack._tensor.core import Attrs
+from tensorpack._tensor.overlaps import PARTED_VIEWS
 from tensorpack._tpk.layout.header import MAX_TENSORS
 from tensorpack._tpk.tree.naming import name_tensors
 from tensorpack._tpk.tree.nodes import MAX_DEPTH, TreeNode, dict_node, record_items
@@ -22,7 +23,6 @@ _NONE = Topic(
     "left_out",
     "Left out 1 value that is None",
     "Left out {count} values that are None",
-    concerns_tensors=False,
 )
 
 
@@ -40,6 +40,17 @@ def add_graph(
 
     The last two arguments are those of `WalkOptions`.
     """
+    leaves = leaves_of(source, graph, root_name, max_metadata_copies)
+    if source.options.tree:
+        _add_as_tree(source, graph, leaves, root_name)
+    else:
+        _add_flattened(source, leaves)
+
+
+def leaves_of(
+    source: Source, graph: ObjectGraph, root_name: str = "", max_metadata_copies: int | None = None
+) -> Leaves:
+    """Walk a graph within a source's limits."""
     max_repeats = _max_repeats(source)
     options = WalkOptions(
         root_name=root_name,
@@ -50,15 +61,10 @@ def add_graph(
         check_name_lengths=source.check_expansion,
     )
     try:
-        leaves = walk(graph, options)
+        return walk(graph, options)
     except TooManyPaths:
         problem = f"its shared parts would expand to more than {max_repeats:,} names"
         raise source.limit_error(problem) from None
-
-    if source.options.tree:
-        _add_as_tree(source, graph, leaves, root_name)
-    else:
-        _add_flattened(source, leaves)
 
 
 def _max_repeats(source: Source) -> int:
@@ -68,7 +74,14 @@ def _max_repeats(source: Source) -> int:
 def _add_flattened(source: Source, leaves: Leaves) -> None:
     for named in leaves.tensors:
         _add_leaf(source, named)
-    for name, value, _ in leaves.plain_values:
+    add_plain_values(source, leaves)
+
+
+def add_plain_values(source: Source, leaves: Leaves) -> None:
+    """Make metadata of the plain values that a walk found, and report what it left out."""
+    paths = UniqueNames(source.plain_values.__contains__)
+    for name, value in leaves.plain_values:
+        source.plain_values[paths.free(name or source.stem)] = value
         if value is None:
             source.report(_NONE, name or source.stem)
         else:
@@ -94,6 +107,7 @@ def _add_as_tree(source: Source, graph: ObjectGraph, leaves: Leaves, root_name: 
     except TooDeep:
         problem = f"its content is nested more than {MAX_DEPTH} deep, which a tree cannot be"
         raise source.error(problem, "limit", "Pack it without --tree, or use load.") from None
+    source.log.extend(PARTED_VIEWS, builder.views.overlapping())
 
 
 def finish_tree(source: Source) -> None:

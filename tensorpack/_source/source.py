@@ -84,7 +84,7 @@ _NAME_UNFIT = Topic(
     "Changed 1 name that a .tpk cannot hold",
     "Changed {count} names that a .tpk cannot hold",
 )
-NAME_CHANGES = (_NAME_TAKEN, _NAME_UNFIT)
+_NAME_CHANGES = (_NAME_TAKEN, _NAME_UNFIT)
 
 
 class Inventory(NamedTuple):
@@ -116,6 +116,8 @@ class Source:
         # With `options.tree`, the parts of the file's content by name, and then the whole of it.
         self.tree_parts: list[tuple[str, TreeNode]] = []
         self.tree: TreeNode | None = None
+        # Without it, each plain value by its path, whether or not the metadata can hold it.
+        self.plain_values: dict[str, Any] = {}
         self.resources = ExitStack()  # closed with the source
         self._tensors: dict[str, Tensor] = {}
         self._metadata: dict[str, AttrValue] = {}
@@ -148,6 +150,10 @@ class Source:
     def undecodable(self) -> Mapping[str, TensorPackError]:
         """The error for each tensor that a caller must leave out, or else raise."""
         return {}
+
+    def own_tree(self) -> TreeNode | None:
+        """`tree`, which a .tpk gives even if `options.tree` did not ask for it."""
+        return self.tree
 
     def names(self) -> list[str]:
         return list(self.tensors)
@@ -183,7 +189,8 @@ class Source:
 
     def losses_among(self, names: Sequence[str] | None) -> list[Note]:
         """The notes that a caller who asked for these tensors, or for all, has to be warned of."""
-        losses = self.log.losses()
+        # A tree has the true keys, and shows no tensor's name.
+        losses = self.log.losses(apart_from=() if self.tree is None else _NAME_CHANGES)
         if names is None or not losses:
             return losses
         wanted = set(names)

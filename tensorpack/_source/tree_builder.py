@@ -24,6 +24,7 @@ from tensorpack._source.graph import (
 )
 from tensorpack._source.walk import NamedLeaf
 from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.overlaps import Views
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import (
     MAX_DEPTH,
@@ -76,6 +77,7 @@ class TreeBuilder:
         log: NoteLog,
         keep_scratch: bool,
     ) -> None:
+        self.views = Views()  # A format adds each tensor that views a storage.
         self._graph = graph
         self._tensors = tensors
         self._log = log

@@ -32,7 +32,6 @@ EMPTY = Topic(
     "left_out",
     "Left out 1 container that holds no values",
     "Left out {count} containers that hold no values",
-    concerns_tensors=False,
 )
 REPEATED = Topic(
     "left_out",
@@ -58,7 +57,6 @@ class WalkOptions:
 
     root_name: str = ""  # what comes first in every name
     keep_scratch: bool = False
-    keep_paths: bool = False  # of the plain values
     refuse_cycles: bool = False  # otherwise a cycle is not followed
     max_metadata_copies: int | None = None  # paths into one branch that holds no tensor
     max_repeats: int | None = None  # edges that are followed again, because a branch is shared
@@ -75,11 +73,10 @@ class NamedLeaf(NamedTuple):
 
 
 class NamedValue(NamedTuple):
-    """A plain value under one of its names, and the edges from the root to the value."""
+    """A plain value under one of its names."""
 
     name: str
     value: Any
-    path: tuple[Edge, ...]
 
 
 @dataclass
@@ -162,7 +159,6 @@ class _Visit:
     attrs: Attrs
     keys: list[str]
     depth: int
-    edge: Edge | None = None  # the one that leads to the branch
 
 
 class _Walk:
@@ -229,7 +225,7 @@ class _Walk:
         if len(keys) > 1 and Mode.TENSORS_ONLY not in mode:
             self._leaves.is_nested = True
         if isinstance(leaf, Plain):
-            self._leaves.plain_values.append(NamedValue(name, leaf.value, self._path(edge)))
+            self._leaves.plain_values.append(NamedValue(name, leaf.value))
         elif Mode.SCRATCH in mode and not self._options.keep_scratch:
             self._scratch.append(NamedLeaf(name, leaf, attrs))
         else:
@@ -258,7 +254,7 @@ class _Walk:
             keys = [branch.own_name]
         self._options.check_depth(len(keys))
         self._ancestors.add(branch)
-        self._stack.append(_Visit(branch, iter(branch.edges), mode, attrs, keys, len(keys), edge))
+        self._stack.append(_Visit(branch, iter(branch.edges), mode, attrs, keys, len(keys)))
 
     def _count_visit(self, branch: Branch, keys: list[str], mode: Mode) -> bool:
         """Count one more path into a branch, and say whether to go in."""
@@ -278,13 +274,6 @@ class _Walk:
         if self._options.max_repeats is not None and self._repeats > self._options.max_repeats:
             raise TooManyPaths
         return True
-
-    def _path(self, last: Edge) -> tuple[Edge, ...]:
-        """The edges with keys that lead to a leaf, or none if the caller wants no paths."""
-        if not self._options.keep_paths:
-            return ()
-        edges = (*(visit.edge for visit in self._stack), last)
-        return tuple(edge for edge in edges if edge is not None and edge.key is not None)
 
     def _name(self, keys: list[str]) -> str:
         self._name_lengths += sum(map(len, keys)) + len(keys)

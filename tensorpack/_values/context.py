@@ -48,7 +48,7 @@ class Restoring:
 
     file: str
     options: RestoreOptions
-    classes: Mapping[str, type]  # by each name that a file may know a class by
+    classes: Mapping[str, type]  # by the names that the file has for them
     spare_bytes: int  # how much more memory may go to values that are made from the tensors
     log: NoteLog = field(default_factory=NoteLog)
     tensor_name: str = ""  # of the tensor that was reached last, for messages

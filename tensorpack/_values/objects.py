@@ -6,9 +6,9 @@ as with pickle, because the fields already hold what `__init__` made of its argu
 
 import dataclasses
 import sys
-from collections import Counter
-from collections.abc import Iterable
-from types import SimpleNamespace
+from collections import defaultdict
+from collections.abc import Iterable, Set
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from tensorpack._base.errors import TensorPackError, refusal
@@ -21,6 +21,11 @@ _UNLISTED = Topic(
     "converted",
     "Gave dicts for the objects of 1 class that is not listed in classes",
     "Gave dicts for the objects of {count} classes that are not listed in classes",
+)
+_REPLACED_FIELDS = Topic(
+    "converted",
+    "Gave defaults for the new fields of 1 class, which lacks fields that were saved",
+    "Gave defaults for the new fields of {count} classes, which lack fields that were saved",
 )
 
 
@@ -62,31 +67,62 @@ def _fields(value: Any) -> dict[str, Any]:
     elif dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value)]
         fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return fields | getattr(value, "__dict__", {})
+    slots = {name: getattr(value, name) for name in _slots(type(value)) if hasattr(value, name)}
+    return fields | slots | getattr(value, "__dict__", {})
 
 
-def by_name(file: str, classes: Iterable[type]) -> dict[str, type]:
-    """The caller's classes under their full names, and under their own names where those differ.
+def _slots(cls: type) -> list[str]:
+    """The slots of a class, with those that it inherits."""
+    bases = (base for base in cls.__mro__ if "__slots__" in vars(base))
+    members = (member for base in bases for member in vars(base).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
 
-    The second is for a class that has moved, as when a script's `__main__.Config` is imported.
-    """
+
+def checked_classes(file: str, classes: Iterable[type]) -> tuple[type, ...]:
+    """The caller's `classes`, each of which must be one that can be rebuilt."""
     listed = [classes] if isinstance(classes, type | str) else list(classes)
     for cls in listed:
         if not isinstance(cls, type) or not has_fields(cls):
             cause = f"classes holds {cls!r:.200}"
             advice = "List only the classes of named tuples, dataclasses and Namespaces."
             raise refusal("bad_argument", file, cause, advice)
-    counts = Counter(cls.__name__ for cls in set(listed))
-    names = {cls.__name__: cls for cls in listed if counts[cls.__name__] == 1}
-    return names | {_full_name(cls): cls for cls in listed}
+    return tuple(listed)
+
+
+def by_name(classes: Iterable[type], saved_names: Set[Any]) -> dict[str, type]:
+    """The class for each saved name that has one.
+
+    A class may have moved, as when a script's `__main__.Config` is imported. So its module need
+    not match, if neither the file nor the caller has another class of that name.
+    """
+    listed = {_full_name(cls): cls for cls in classes}
+    saved = {name for name in saved_names if isinstance(name, str)}
+    namesakes: defaultdict[str, list[str]] = defaultdict(list)
+    for name in saved | listed.keys():
+        namesakes[_without_module(name)].append(name)
+    found = dict(listed)
+    for names in namesakes.values():
+        match sorted(names, key=listed.__contains__):
+            case [old, new] if old not in listed and new not in saved:
+                found[old] = listed[new]
+    return found
+
+
+def _without_module(full_name: str) -> str:
+    """A class's name after those of any classes around it, which are known by their capitals."""
+    *outer, name = full_name.split(".")
+    while outer and outer[-1].lstrip("_")[:1].isupper():
+        name = f"{outer.pop()}.{name}"
+    return name
 
 
 def restore_object(fields: dict[str, Any], details: Details, restoring: Restoring) -> Any:
     name = expect(details["class"], str)
-    cls = restoring.classes.get(name) or restoring.classes.get(name.rpartition(".")[2])
-    if cls is None:
+    cls = restoring.classes.get(name)
+    if cls is None or (name != _full_name(cls) and _is_another_class(cls, fields)):
         restoring.note_once(_UNLISTED, name if name.isprintable() else repr(name))
         return fields
+    _note_replaced_fields(cls, fields, restoring)
     # The functions below take the declared fields out of `fields`.
     if _is_named_tuple(cls):
         instance = _named_tuple(cls, fields, restoring)
@@ -94,12 +130,36 @@ def restore_object(fields: dict[str, Any], details: Details, restoring: Restorin
         instance = _dataclass(cls, fields, restoring)
     else:
         instance = (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
+    for slot in fields.keys() & _slots(cls):
+        object.__setattr__(instance, slot, fields.pop(slot))
     if fields and not hasattr(instance, "__dict__"):
         problem = f"has the field {next(iter(fields))!r:.200}, which the class lacks"
         raise _mismatch(cls, problem, restoring)
     if fields:
         vars(instance).update(fields)
     return instance
+
+
+def _declared_fields(cls: Any) -> list[str]:
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    return list(cls._fields) if _is_named_tuple(cls) else []
+
+
+def _is_another_class(cls: type, fields: dict[str, Any]) -> bool:
+    """Whether a saved object and a class have only their name in common."""
+    declared = _declared_fields(cls)
+    return bool(declared and fields) and fields.keys().isdisjoint(declared)
+
+
+def _note_replaced_fields(cls: type, fields: dict[str, Any], restoring: Restoring) -> None:
+    """A class that has both lost a field and gained one has probably renamed it."""
+    declared = _declared_fields(cls)
+    gained = [name for name in declared if name not in fields]
+    lost = [str(name) for name in fields if name not in declared and name not in _slots(cls)]
+    if gained and lost:
+        change = f"{cls.__name__} has {', '.join(gained)}, and was saved with {', '.join(lost)}"
+        restoring.note_once(_REPLACED_FIELDS, change)
 
 
 def _named_tuple(cls: Any, fields: dict[str, Any], restoring: Restoring) -> Any:

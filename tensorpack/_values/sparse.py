@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from tensorpack._base.dtypes import STRING, Array, from_numpy
-from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Topic
 from tensorpack._tensor.arrays import from_value
 from tensorpack._tensor.core import Shape
@@ -80,13 +79,7 @@ def _torch_to_node(value: Any) -> TreeNode:
     shape = tuple(tensor.shape)
     tensors = map(from_value, parts)
     flags = {"coalesced": is_coalesced, **autograd_details}
-    node = labels.sparse(format, shape, tensors, labels.TORCH_CLASS, **flags)
-    try:
-        _checked_torch(format, shape, parts, is_coalesced)
-    except ValueError as error:  # it could be saved, but never restored
-        cause = f"is a sparse tensor that breaks torch's own rules ({error})"
-        raise refusal("cannot_represent", None, cause, "Build it with check_invariants.") from None
-    return node
+    return labels.sparse(format, shape, tensors, labels.TORCH_CLASS, **flags)
 
 
 # Restoring.

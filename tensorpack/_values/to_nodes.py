@@ -2,16 +2,22 @@
 
 import json
 import reprlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal, reworded
+from tensorpack._base.notes import Note, NoteLog, Topic, summarize
+from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.overlaps import PARTED_VIEWS, View, Views
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import (
     SCALAR_KINDS,
+    Kind,
     TreeNode,
     dict_node,
     scalar_node,
@@ -19,20 +25,38 @@ from tensorpack._tpk.tree.nodes import (
 from tensorpack._tpk.tree.table import check_limits
 from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
 from tensorpack._values.context import unsavable
+from tensorpack._values.to_values import MOST_EQUAL_HASHES
+from tensorpack._values.trial import try_keys, try_node
 
 _LONGEST_KEY_SHOWN = 200
+_Step = tuple[str, Any]  # the last two arguments of a `NodeOf`
 
 
-def to_nodes(file: str, value: Any) -> TreeNode:
+_LOST_ATTRIBUTES = Topic(
+    "left_out",
+    "Left out what a program attached to 1 tensor or array",
+    "Left out what a program attached to {count} tensors and arrays",
+)
+
+
+class Converted(NamedTuple):
+    """A value as a tree."""
+
+    root: TreeNode
+    notes: list[Note]  # on what will not come back as it is
+    classes: list[type]  # of the objects in it
+
+
+def to_nodes(file: str, value: Any) -> Converted:
     """The tree of a value. A part that cannot be saved is refused, with its path and its type."""
     converter = _Converter(file)
     try:
-        return converter.node_of(value, "state")
+        root = converter.node_of(value, "state")
     except TensorPackError as error:
         if error.file is not None:
             raise
-        path = "".join(reversed(converter.steps_to_error))
-        raise reworded(error, file=file, cause=f"{path} {error.cause}") from None
+        raise reworded(error, file=file, cause=f"{converter.path()} {error.cause}") from None
+    return Converted(root, converter.notes(), list(converter.classes))
 
 
 class _Converter:
@@ -42,8 +66,22 @@ class _Converter:
         self._file = file
         # Each value is kept beside its node, so that its `id` cannot be used again.
         self._done: dict[int, tuple[Any, TreeNode]] = {}
-        self._open: set[int] = set()
-        self.steps_to_error: list[str] = []  # from the value at fault back to the root
+        # The step to each value that is being converted, from the root on. An error leaves them.
+        self._open: dict[int, _Step] = {}
+        self._log = NoteLog()
+        self._sharing: defaultdict[Hashable, list[tuple[Any, list[_Step]]]] = defaultdict(list)
+        self.classes: set[type] = set()
+
+    def path(self) -> str:
+        return _path_text(self._open.values())
+
+    def notes(self) -> list[Note]:
+        views = Views()
+        for memory, arrays in self._sharing.items():
+            if len(arrays) > 1:
+                for array, steps in arrays:
+                    views.add(memory, _view_of(array), _path_text(steps))
+        return self._log.notes() + summarize(PARTED_VIEWS, views.overlapping())
 
     def node_of(self, value: Any, step: str, key: Any = None, /) -> TreeNode:
         """See `context.NodeOf`."""
@@ -52,21 +90,20 @@ class _Converter:
         identity = id(value)
         if identity in self._done:
             return self._done[identity][1]
-        try:
-            if identity in self._open:
-                raise refusal("bad_argument", None, "contains itself", "Remove the cycle.")
-            self._open.add(identity)
-            check_limits(self._file, len(self._open), 0)
-            node = self._convert(value)
-        except TensorPackError:
-            self.steps_to_error.append(step.format(_subscript(key)))
-            raise
-        self._open.remove(identity)
+        if identity in self._open:
+            self._open[0] = (step, key)  # No value has this `id`.
+            raise refusal("bad_argument", None, "contains itself", "Remove the cycle.")
+        self._open[identity] = (step, key)
+        check_limits(self._file, len(self._open), 0)
+        node = self._convert(value)
+        del self._open[identity]
         self._done[identity] = (value, node)
         return node
 
     def _convert(self, value: Any) -> TreeNode:
         if type(value) in labels.MAPPING_LABELS:
+            if type(value) is defaultdict:
+                self._log.add(labels.PLAIN_DICT, self.path())
             versions = self._versions(value)
             return labels.mapping(type(value), self._items(value), versions)
         if type(value) in labels.SEQUENCE_LABELS:
@@ -75,27 +112,55 @@ class _Converter:
             return labels.byte_array(value)
         if type(value) is matlab.LabelledDict:
             details = dict_node(self._items(value.details)) if value.details else None
-            return dict_node(self._items(value), value.label, details)
+            return self._tried(dict_node(self._items(value), value.label, details))
         if isinstance(value, PurePath):
             return _path(value)
         if isinstance(value, np.ndarray | np.generic | np.dtype):
+            if isinstance(value, np.ndarray):
+                self._look_at_array(value)
             return numpy_types.to_node(value, self.node_of)
         if sparse.is_sparse(value):
-            return sparse.to_node(value)
+            return self._tried(sparse.to_node(value))
         if torch_types.is_torch_value(value):
-            return torch_types.to_node(value)
+            node = torch_types.to_node(value)
+            if node.kind is Kind.TENSOR:
+                self._look_at_tensor(value)
+            return node
         if objects.has_fields(type(value)):
+            self.classes.add(type(value))
             return objects.to_node(value, self.node_of)
         advice = "Leave it out, or save plain values in its place."
         if hasattr(value, "state_dict"):
             advice = "Save its state_dict() instead."
         raise unsavable(value, advice)
 
+    def _tried(self, node: TreeNode) -> TreeNode:
+        try_node(node, _itself, self.classes)
+        return node
+
+    def _look_at_array(self, array: Array) -> None:
+        """Take note of what an array is besides its values."""
+        if array.dtype.metadata and matlab.mark_of(array) is None:
+            self._log.add(_LOST_ATTRIBUTES, self.path())
+        if array.dtype.names is None and type(array) is not np.ma.MaskedArray:  # or its parts come
+            owner: Any = array
+            while getattr(owner, "base", None) is not None:
+                owner = owner.base
+            self._sharing[id(owner)].append((array, list(self._open.values())))
+
+    def _look_at_tensor(self, tensor: Any) -> None:
+        if vars(tensor) or any(getattr(tensor, "names", ())):
+            self._log.add(_LOST_ATTRIBUTES, self.path())
+        memory = (tensor.device, tensor.untyped_storage().data_ptr())
+        self._sharing[memory].append((tensor, list(self._open.values())))
+
     def _items(self, mapping: Any) -> labels.Items:
         items = []
         for key, item in mapping.items():
             key_node = self.node_of(key, " has a key that")
             items.append((key_node, self.node_of(item, "[{}]", key)))
+        if not _are_safe_keys(mapping):
+            try_keys((key for key, _ in items), _itself, self.classes)
         return items
 
     def _versions(self, mapping: Any) -> TreeNode | None:
@@ -116,7 +181,37 @@ class _Converter:
         def nodes_of(items: Sequence[Any]) -> list[TreeNode]:
             return [self.node_of(item, step, position) for position, item in enumerate(items)]
 
-        return labels.sequence(type(value), items, nodes_of)
+        node = labels.sequence(type(value), items, nodes_of)
+        return self._tried(node) if is_set and not _are_safe_keys(items) else node
+
+
+def _are_safe_keys(keys: Collection[Any]) -> bool:
+    """Whether keys are sure to come back as distinct, and with few equal hashes."""
+    types = set(map(type, keys))
+    if types <= {str}:
+        return True
+    return (
+        types <= SCALAR_KINDS.keys() and len(keys) - len(set(map(hash, keys))) < MOST_EQUAL_HASHES
+    )
+
+
+def _itself(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+def _view_of(array: Any) -> View:
+    """Where a NumPy array or a torch tensor lies in its memory."""
+    if isinstance(array, np.ndarray):
+        return View(
+            array.__array_interface__["data"][0], array.shape, array.strides, array.itemsize
+        )
+    size = array.element_size()
+    strides = tuple(size * stride for stride in array.stride())
+    return View(size * array.storage_offset(), tuple(array.shape), strides, size)
+
+
+def _path_text(steps: Iterable[_Step]) -> str:
+    return "".join(step.format(_subscript(key)) for step, key in steps)
 
 
 def _path(value: PurePath) -> TreeNode:

@@ -25,7 +25,7 @@ _FREE_BYTES = 256 << 20
 _MAX_EXPANSION = 4000
 _BYTES_FOR_A_NUMBER = 40  # in a Python list
 # Keys with one hash take quadratic time to insert, and a file can choose its integers so.
-_MOST_EQUAL_HASHES = 256
+MOST_EQUAL_HASHES = 256
 
 _PATH_CLASSES: dict[str, type[PurePath]] = {
     "Path": Path,
@@ -49,9 +49,12 @@ def to_values(
     """
     stored_bytes = sum({id(array): array.nbytes for array in arrays.values()}.values())
     spare_bytes = _FREE_BYTES + _MAX_EXPANSION * stored_bytes
-    restoring = Restoring(file, options, objects.by_name(file, options.classes), spare_bytes)
+    nodes = all_nodes(root)
+    saved_names = {node.detail("class") for node in nodes if node.label == Label.OBJECT}
+    classes = objects.by_name(objects.checked_classes(file, options.classes), saved_names)
+    restoring = Restoring(file, options, classes, spare_bytes)
     builder = _Builder(arrays, restoring)
-    for node in all_nodes(root):
+    for node in nodes:
         try:
             builder.add(node)
         except TensorPackError:
@@ -101,7 +104,7 @@ class _Builder:
             self.values[node] = self._refined(node, self._plain_value(node))
             return
         array = self._arrays[node.value]
-        self._restoring.tensor_name = node.value
+        self._restoring.tensor_name = str(node.value)  # In a trial it has no name yet.
         tie = (id(array), node.label, self._numbers.of(node.details))
         if tie not in self._tied_values:
             self._tied_values[tie] = self._refined(node, array)
@@ -147,8 +150,8 @@ def _check_keys(keys: Collection[Any], restoring: Restoring) -> None:
         cause = f"a dict's key or a set's item would come back as an {error}"
         advice = "If it is an object, list its class in classes."
         raise refusal("cannot_represent", restoring.file, cause, advice) from None
-    if len(hashes) > _MOST_EQUAL_HASHES and max(Counter(hashes).values()) > _MOST_EQUAL_HASHES:
-        cause = f"a dict or a set has more than {_MOST_EQUAL_HASHES} keys with the same hash"
+    if len(hashes) > MOST_EQUAL_HASHES and max(Counter(hashes).values()) > MOST_EQUAL_HASHES:
+        cause = f"a dict or a set has more than {MOST_EQUAL_HASHES} keys with the same hash"
         raise refusal("limit", restoring.file, cause, "Read the tensors with tensorpack.load.")
 
 

@@ -15,6 +15,7 @@ from torch.futures import Future
 from tensorpack._api.write import as_tensor
 from tensorpack._base.arithmetic import align_down
 from tensorpack._base.errors import refusal
+from tensorpack._base.notes import warn_of
 from tensorpack._formats.dcp.commit import CheckpointCommit, rank_target
 from tensorpack._formats.dcp.items import Item, Steps
 from tensorpack._formats.dcp.manifest import (
@@ -169,7 +170,9 @@ def _content(
             pieces[name] = as_tensor(folder, key, as_stored(data), "C", "little")
     if not values:
         return pieces, {}
-    root, tensors = name_tensors(folder, to_nodes(folder, values), pieces)
+    converted = to_nodes(folder, values)
+    warn_of(folder, converted.notes)
+    root, tensors = name_tensors(folder, converted.root, pieces)
     return tensors, with_tree(folder, {}, root)
 
 

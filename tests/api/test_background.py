@@ -42,6 +42,7 @@ def path(tmp_path):
     return tmp_path / "state.tpk"
 
 
+@pytest.mark.filterwarnings("ignore:.*overlaps another")
 def test_the_values_are_those_at_the_time_of_the_call(path):
     def make():
         weights = np.arange(12.0).reshape(3, 4)

@@ -1,6 +1,8 @@
 """`--tree` in `pack`, `unpack` and `info`."""
 
+import copy
 import pickle
+import warnings
 import zipfile
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -42,11 +44,29 @@ def packed(**options):
 # pack
 
 
-def test_a_tree_is_kept_only_on_request_and_the_summary_says_so():
-    assert "--tree keeps it" in run("pack", "in.tpk", "out.tpk").stdout
-    assert list(tensorpack.restore("out.tpk")) == list(tensorpack.read("in.tpk"))
-    assert "--tree" not in run("pack", "in.tpk", "out.tpk", "--tree").stdout
-    assert Path("out.tpk").read_bytes() == Path("in.tpk").read_bytes()
+def test_a_tpk_keeps_its_tree_unasked():
+    for flags in ((), ("--tree",)):
+        assert "--tree" not in run("pack", "in.tpk", "out.tpk", *flags).stdout
+        assert Path("out.tpk").read_bytes() == Path("in.tpk").read_bytes()
+    tensorpack.pack("in.tpk", "out.tpk", compress=True, order="F")
+    assert_same(tensorpack.restore("out.tpk"), STATE)
+
+
+@pytest.mark.parametrize("options", [{"add": "more.tpk"}, {"rename": {"history.0": "h"}}])
+def test_plain_values_become_metadata_where_an_option_cannot_keep_the_tree(options):
+    tensorpack.write("more.tpk", {"more": W})
+    report = tensorpack.pack("in.tpk", "out.tpk", **options)
+    assert tensorpack.read("out.tpk").metadata == {"betas": [0.9, 0.999], "7": "seven"}
+    assert report.flattened
+    assert ("history.1",) in [note.names for note in report.notes]
+
+
+@pytest.mark.parametrize("length", [63, 64])
+@pytest.mark.parametrize("options", [{"include": "w"}, {"exclude": "l*"}, {"no_constants": True}])
+def test_a_filter_does_not_see_a_list_of_any_length(length, options):
+    state = {"w": W, "losses": [0.5] * length, "log": b"x" * (length * 17)}
+    tensorpack.save("in.tpk", state | {"lone": W[0] + 1})
+    assert_same({key: packed(**options)[key] for key in state}, state)
 
 
 @pytest.mark.parametrize(
@@ -78,9 +98,42 @@ def test_a_tensor_that_is_left_out_leaves_a_dict_and_is_none_in_a_list():
     assert_same(packed(exclude=["*.bias", "history.0"]), expected)
 
 
-def test_renaming_changes_the_names_and_not_the_keys():
-    assert_same(packed(strip_prefix="model.", rename={"history.0": "h"}, order="F"), STATE)
-    assert list(tensorpack.read("out.tpk")) == ["fc.weight", "fc.bias", "h", "history.2"]
+def test_a_stripped_dict_gives_its_items_to_the_root():
+    expected = dict(STATE["model"]) | {key: STATE[key] for key in ("history", "betas", 7)}
+    assert_same(packed(strip_prefix="model."), expected)
+    assert list(tensorpack.read("out.tpk")) == ["fc.weight", "fc.bias", "history.0", "history.2"]
+
+
+def test_stripping_keeps_the_order_of_keys_and_the_versions_of_modules():
+    state = OrderedDict({"step": 1, "module.fc.w": W, "module.n": 2})
+    state._metadata = OrderedDict({"": {"version": 1}, "module.fc": {"version": 2}})
+    tensorpack.save("in.tpk", state)
+    got = packed(strip_prefix="module.")
+    assert list(got) == ["step", "fc.w", "n"]
+    assert got._metadata["fc"] == {"version": 2}
+
+
+def test_a_renamed_tensor_goes_where_its_new_name_says():
+    got = packed(rename={"model.fc.weight": "model.head", "model.fc.bias": "bias"})
+    assert_same(got, STATE | {"model": OrderedDict(head=W), "bias": W[0] + 1})
+
+
+def test_two_tensors_can_exchange_their_keys():
+    got = packed(rename={"model.fc.weight": "model.fc.bias", "model.fc.bias": "model.fc.weight"})
+    assert_same(got["model"], OrderedDict({"fc.bias": W, "fc.weight": W[0] + 1}))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"rename": {"model.fc.bias": "betas"}}, "another value is in the place of 'betas'"),
+        ({"rename": {"history.0": "h"}}, "'h' is not an item of a dict"),
+        ({"strip_prefix": "history."}, "leads through a value that is not a dict"),
+    ],
+)
+def test_a_name_that_no_key_can_follow_is_refused(options, words):
+    with refused("bad_argument", words):
+        packed(**options)
 
 
 def test_a_cast_changes_arrays_and_not_lists_of_numbers():
@@ -118,8 +171,8 @@ def test_options_that_would_make_the_tree_untrue_are_refused(options, words):
     [
         ("out.npz", {}, "only a .pt or a .mat"),
         ("out.onnx", {}, "only a .pt or a .mat"),
-        ("out.pt", {"rename": {"history.0": "h"}}, "--rename cannot"),
-        ("out.pt", {"strip_prefix": "model."}, "--strip-prefix cannot"),
+        ("out.pt", {"rename": {"history.0": "h"}}, "no key to change"),
+        ("out.pt", {"dequantize": True}, "--dequantize cannot"),
     ],
 )
 def test_unpack_refuses_what_a_tree_has_no_place_for(target, options, words):
@@ -134,6 +187,25 @@ def test_unpack_without_the_flag_mentions_it():
 def test_a_nested_pt_holds_the_tree():
     assert run("unpack", "in.tpk", "out.pt", "--tree").exit_code == 0
     assert_same(tensorpack.restore("out.pt", numpy=True), STATE)
+
+
+def test_a_nested_pt_gets_the_new_keys():
+    tensorpack.unpack("in.tpk", "out.pt", tree=True, strip_prefix="model.fc.")
+    assert list(tensorpack.restore("out.pt", numpy=True))[:2] == ["weight", "bias"]
+
+
+def test_a_flat_target_gets_the_plain_values_as_metadata():
+    tensorpack.unpack("in.tpk", "out.safetensors")
+    assert tensorpack.info("out.safetensors").metadata["7"] == "seven"
+
+
+@pytest.mark.parametrize("text", ["é", "日本語", "a\U0001f600b", "a\0b"])
+def test_any_text_goes_to_a_mat_file_as_text(text):
+    scipy_io = pytest.importorskip("scipy.io")
+    tensorpack.save("in.tpk", {"inner": {"text": text}})
+    assert tensorpack.unpack("in.tpk", "out.mat", tree=True).notes == ()
+    assert scipy_io.loadmat("out.mat", simplify_cells=True)["inner"] == {"text": text}
+    assert tensorpack.restore("out.mat") == {"inner": {"text": text}}
 
 
 def test_a_tpk_cannot_put_a_class_in_a_pt():
@@ -177,7 +249,7 @@ def test_octave_loads_a_nested_mat_file(tmp_path):
         assert(v.history, {w + 2, [], num2cell(0.1 * ones(1, 64))});
         assert(v.betas, {0.9, 0.999}); assert(v.x7, 'seven'); assert(v.half, single(1.5));
         assert(v.s, sparse(double(w))); assert(issparse(v.mask) && isequal(v.mask, w > 3));
-        assert(v.name, uint8([195 169])); assert(v.empty, struct()); assert(v.list, cell(1, 0));
+        assert(v.name, 'é'); assert(v.empty, struct()); assert(v.list, cell(1, 0));
         assert(v.big, '0x400000000000000000');
         assert(v.(repmat('k', 1, 63)).(repmat('f', 1, 63)), int64(1));
     """
@@ -237,13 +309,57 @@ def test_update_lands_after_a_background_save():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"tensors": {"betas": W}}, "another value is in the place of 'betas'"),
         ({"tensors": {"history.5": W}}, "not a dict"),
-        ({"tensors": {"history.2": W}}, "'history.2' cannot change from float64 [64]"),
+        ({"tensors": {"history.2.5": 1.0}}, "'history.2' is not a dict"),
     ],
 )
 def test_update_refuses_to_make_the_tree_untrue(arguments, words):
     before = Path("in.tpk").read_bytes()
     with refused("bad_argument", words, "save it again"):
         tensorpack.update("in.tpk", **arguments)
+    assert Path("in.tpk").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "value", [8, None, "text", (1, 2), [0.5] * 3, [0.5] * 64, {1, 2}, b"x", W, np.float16(2), {}]
+)
+@pytest.mark.parametrize("path", ["betas", "history.0", "history.2", "model.fc.bias", "new"])
+def test_update_takes_any_value_that_save_takes(path, value):
+    tensorpack.update("in.tpk", {path: value})
+    expected = copy.deepcopy(STATE)
+    match path.split(".", 1):
+        case ["history", position]:
+            expected["history"][int(position)] = value
+        case ["model", key]:
+            expected["model"][key] = value
+        case _:
+            expected[path] = value
+    with warnings.catch_warnings(action="error"):  # No tensor is left outside the tree.
+        assert_same(tensorpack.restore("in.tpk"), expected)
+
+
+def test_update_tells_two_paths_with_one_name_apart():
+    tensorpack.save("in.tpk", {"a.b": W, "a": {"b": W + 1}})
+    tensorpack.update("in.tpk", {"a": {"b": W + 2}})
+    assert_same(tensorpack.restore("in.tpk"), {"a.b": W, "a": {"b": W + 2}})
+
+
+def test_update_removes_a_plain_value_and_a_whole_container():
+    tensorpack.update("in.tpk", remove=["betas", "model", "history.2"])
+    assert_same(tensorpack.restore("in.tpk"), {"history": [W + 2, None, None], 7: "seven"})
+    assert list(tensorpack.read("in.tpk")) == ["history.0"]
+    with refused("not_found", "betas"):
+        tensorpack.update("in.tpk", remove="betas")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"graph.indices": np.int32([0, 9])}, {"graph.shape": [1, 1]}, {"masked.mask": W}],
+)
+def test_update_refuses_a_part_that_its_array_could_not_be_restored_with(change):
+    sparse = pytest.importorskip("scipy.sparse")
+    tensorpack.save("in.tpk", {"graph": sparse.csr_array(np.eye(2)), "masked": np.ma.array([1])})
+    before = Path("in.tpk").read_bytes()
+    with refused("cannot_represent", "could not be restored"):
+        tensorpack.update("in.tpk", change)
     assert Path("in.tpk").read_bytes() == before

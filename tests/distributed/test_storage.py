@@ -241,3 +241,20 @@ def test_of_two_overlapping_saves_a_whole_one_stays(later_succeeds, dcp, save, l
     with suppress(dcp.CheckpointException):
         dcp.save({"step": 2}, storage_writer=Overtaken(tmp_path))
     assert load({"step": 0})["step"] == (3 if later_succeeds else 1)
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_restore_gives_integer_keys_back_or_says_that_it_cannot(torch, dcp, tmp_path, is_ours):
+    from tensorpack.distributed import StorageWriter
+
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [2])
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    state = {"o": optimizer.state_dict(), "s": schedule.state_dict(), "labels": {3: "cat"}}
+    dcp.save(state, storage_writer=(StorageWriter if is_ours else dcp.FileSystemWriter)(tmp_path))
+    with pytest.warns(tensorpack.TensorPackWarning, match="keys of 1 dict as text.*: labels$"):
+        got = tensorpack.restore(tmp_path)
+    assert (list(got["o"]["state"]), got["s"]["milestones"]) == ([0, 1], {2: 1})
+    assert got["labels"] == {"3": "cat"}

@@ -248,3 +248,17 @@ def test_memory_stays_flat(h5py, path):
             for start in range(0, len(dataset), len(rows)):
                 dataset[start : start + len(rows)] = rows
     assert peak_megabytes("pack", path, path.with_suffix(".tpk")) < 150
+
+
+def test_the_meaning_that_a_file_gives_its_numbers_is_kept_or_reported(h5py, path):
+    with h5py.File(path, "w") as file:
+        file["colour"] = np.array([1, 4], h5py.enum_dtype({"red": 1, "blue": 4}, "u1"))
+        file["packed"] = np.int16([1, -999])
+        file["packed"].attrs["_FillValue"] = -999
+    report = tensorpack.pack(path, path.with_suffix(".tpk"))
+    assert [note.names for note in report.notes if note.kind == "converted"] == [
+        ("colour",),
+        ("packed",),
+    ]
+    labels = tensorpack.read(path.with_suffix(".tpk")).info("colour").attrs["labels"]
+    assert sorted(labels) == ["1=red", "4=blue"]

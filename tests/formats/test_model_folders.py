@@ -185,3 +185,17 @@ def test_shards_that_are_replaced_as_they_are_opened_are_not_mixed(
     monkeypatch.setattr(Source, "open_beside", replacing)
     with refused("file_changed"):
         tensorpack.load(folder)
+
+
+def test_one_shard_says_that_it_is_a_part(model, folder):
+    tensorpack.unpack(model, folder / "model.safetensors", shard_size="1kB")
+    with pytest.warns(tensorpack.TensorPackWarning, match="Left out the other shards"):
+        assert list(tensorpack.load(folder / "model-00002-of-00003.safetensors")) == ["w2"]
+
+
+def test_a_trainers_folder_names_the_state_that_is_not_read(model, folder):
+    tensorpack.unpack(model, folder / "model.safetensors")
+    for name in ("optimizer.pt", "rng_state.pth", "training_args.bin", "config.json"):
+        shutil.copy(STATE_DICT, folder / name)
+    (note,) = tensorpack.pack(folder, model).notes
+    assert (note.kind, sorted(note.names)) == ("left_out", ["optimizer.pt", "rng_state.pth"])

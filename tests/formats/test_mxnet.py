@@ -148,6 +148,13 @@ def test_a_weight_of_another_shape_or_layout_claims_no_layer(odd, tmp_path):
     assert "layer" not in attrs_under(tmp_path, "Convolution", settings, (4, 3, 3, 3))
 
 
+@pytest.mark.parametrize(
+    ("settings", "role"), [({}, "state"), ({"fix_gamma": "False"}, "weight")], ids=str
+)
+def test_a_gamma_that_mxnet_passes_over_is_not_marked_as_a_weight(settings, role, tmp_path):
+    assert attrs_under(tmp_path, "BatchNorm", settings, (3,))["role"] == role
+
+
 def test_a_missing_graph_is_no_fault_and_a_damaged_one_is_reported(tmp_path):
     source = shutil.copy(SAMPLES / "module_checkpoint-0003.params", tmp_path / "net-0003.params")
     alone, notes = pack(source)

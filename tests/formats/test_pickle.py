@@ -9,6 +9,7 @@ import pickle
 import sys
 import zlib
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -135,3 +136,16 @@ def test_arrays_stay_in_the_file_until_they_are_copied(protocol, tmp_path):
     with open(tmp_path / "big.pkl", "wb") as file:
         pickle.dump({"w": np.zeros(150_000_000, np.uint8)}, file, protocol)
     assert peak_megabytes("pack", tmp_path / "big.pkl", tmp_path / "big.tpk") < 120
+
+
+def test_paddles_bfloat16_and_its_pieces_of_large_arrays_are_put_right():
+    weight = np.arange(6).astype(ml_dtypes.bfloat16)
+    bits = weight.view(np.uint16)
+    state = {
+        "bias": bits,
+        "w@@.0": bits[:4].copy(),
+        "w@@.1": bits[4:].copy(),
+        "UnpackBigParamInfor@@": {"w": {"OriginShape": (2, 3), "slices": ["w@@.0", "w@@.1"]}},
+    }
+    got = tensorpack.load(io.BytesIO(pickle.dumps(state, 2)))
+    assert all_facts(got) == all_facts({"bias": weight, "w": weight.reshape(2, 3)})

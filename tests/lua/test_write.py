@@ -110,11 +110,14 @@ def test_every_class_that_pack_knows_gets_the_same_attributes(lua):
 
     settings = {"nInputPlane": 2, "nOutputPlane": 2, "dW": 2, "padH": 1, "pW": 3, "eps": 1}
     settings |= {"kT": 1, "kH": 2, "kW": 3, "dilationH": 2}
-    scratch = {field: filled(1) for field in torch7_modules._SCRATCH_FIELDS}
+    fields = {field for fields in torch7_modules._SCRATCH_FIELDS.values() for field in fields}
+    fields |= {"output", "gradInput", "gradWeight", "gradient", "_private"}
+    scratch = {field: filled(1) for field in sorted(fields)}
     state = {field: filled(2) for field in torch7_modules._ROLES} | {"size": Storage(np.int64([1]))}
     modules = [
         Object(f"nn.{name}", **settings, **state, **scratch)
-        for name in torch7_modules._OTHER_LAYERS
+        for name in (*torch7_modules._OTHER_LAYERS, *torch7_modules._SCRATCH_FIELDS, "Mine")
+        if name not in ("GPU", "DataParallelTable", "WeightNorm")  # These have their own writers.
     ]
     for name in torch7_modules._CONVOLUTIONS:
         for shape in ((2, 2, 2, 3), (2, 2, 1, 2, 3), (2, 12)):

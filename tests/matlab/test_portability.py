@@ -40,10 +40,10 @@ MATLAB_FUNCTIONS = """
     isscalar issparse isstruct isvector jsondecode keys lcm load log2 lower mat2cell mat2str max
     mean mfilename min mkdir mod movefile namelengthmax nargin nargout native2unicode ndims nnz
     num2cell num2str numel onCleanup ones permute prod pwd real regexp regexprep repmat reshape
-    rethrow rmdir rmpath round single size sort sortrows sparse sprintf str2double strcmp strcmpi
-    strfind string strjoin strncmp strrep strtrim struct struct2cell subsasgn sum swapbytes tempname
-    true typecast uint16 uint32 uint64 uint8 unicode2native unique upper values vertcat warning
-    zeros
+    rethrow rmdir rmfield rmpath round single size sort sortrows sparse sprintf str2double strcmp
+    strcmpi strfind string strjoin strncmp strrep strtrim struct struct2cell subsasgn sum swapbytes
+    tempname true typecast uint16 uint32 uint64 uint8 unicode2native unique upper values vertcat
+    warning zeros
 """
 KEYWORDS = """
     break case catch continue else elseif end for function if otherwise persistent return switch

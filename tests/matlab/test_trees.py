@@ -180,6 +180,39 @@ def test_like_gives_each_edit_the_type_of_what_it_replaced(octave, tmp_path):
     assert_same(got, state)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    ["s.dtype = 'single'", "s.ids{1} = [1 2]", "s.pairs{2, 1} = s.pairs{1, 1}", "s.pairs{1} = 1:3"],
+)
+def test_like_refuses_an_edit_that_python_could_not_restore(octave, tmp_path, edit):
+    state = {"dtype": np.dtype("f8"), "ids": {1, 2}, "pairs": {(1, 2): "a", (3, 4): "b"}}
+    tensorpack.save(tmp_path / "s.tpk", state)
+    setup = f"s = tpk_restore('s.tpk'); {edit};"
+    (outcome,) = octave.outcomes(["tpk_save('s.tpk', s, 'Like', 's.tpk')"], setup=setup)
+    assert outcome.identifier == "tensorpack:cannot_represent"
+    assert_same(tensorpack.restore(tmp_path / "s.tpk"), state)
+
+
+def test_the_calls_for_tensors_point_to_tpk_restore_where_there_is_more(octave, tmp_path):
+    tensorpack.save(tmp_path / "more.tpk", {"w": np.ones(2), "fs": 1000})
+    tensorpack.save(tmp_path / "only.tpk", {"model": {"w": np.ones(2)}})
+    calls = ["tpk_read('more.tpk')", "tpk_read('more.tpk', 'fs')"]
+    calls += ["tpk_read('more.tpk', 'w')", "tpk_read('only.tpk')"]
+    outcomes = octave.outcomes(f"m = {call}" for call in calls)
+    assert ["tpk_restore" in outcome.message for outcome in outcomes] == [True, True, False, False]
+    assert "tpk_restore" in octave.printed("tpk_info('more.tpk')")
+
+
+def test_an_empty_struct_array_keeps_its_size(octave, tmp_path):
+    scipy_io = pytest.importorskip("scipy.io")
+    (is_same,) = octave("""s.none = struct([]); s.wide = repmat(struct(), 0, 3);
+        tpk_save('s.tpk', s); emit(isequal(tpk_restore('s.tpk'), s))""")
+    assert is_same.item()
+    tensorpack.unpack(tmp_path / "s.tpk", tmp_path / "s.mat", tree=True)
+    sizes = {name: size for name, size, _ in scipy_io.whosmat(tmp_path / "s.mat")}
+    assert sizes == {"none": (0, 0), "wide": (0, 3)}
+
+
 def test_one_array_in_two_places_can_be_edited_in_one_of_them(octave, tmp_path):
     graph = scipy.sparse.coo_array(np.eye(2))
     got = edited_in_octave(octave, tmp_path, [graph, graph, graph], "s{2}(2, 2) = 3")
@@ -320,7 +353,7 @@ def test_tpk_write_keeps_a_tree_only_while_it_is_true(octave, tmp_path):
         "m('text') = {'longer'}": False,
     }
     outcomes = octave.outcomes(
-        f"m = tpk_read('s.tpk'); {edit}; tpk_write('{n}.tpk', m, 'Like', 's.tpk')"
+        f"m = tpk_read('s.tpk'); lastwarn(''); {edit}; tpk_write('{n}.tpk', m, 'Like', 's.tpk')"
         for n, edit in enumerate(edits)
     )
     for n, (is_true, outcome) in enumerate(zip(edits.values(), outcomes, strict=True)):

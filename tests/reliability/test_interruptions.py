@@ -20,6 +20,7 @@ PACKAGE = str(ROOT / "tensorpack")
 
 @pytest.mark.parametrize("size", [70_000, 100_000, 600_000])
 @pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.filterwarnings("ignore:.*overlaps another")
 def test_an_array_that_changes_during_a_save_gives_a_sound_file(tmp_path, size, compress):
     weights = np.zeros(size, np.float32)
     stop = threading.Event()

@@ -37,7 +37,7 @@ def reported(content):
 def test_leaves_get_dotted_names_in_order():
     content = walked({"b": {"w": Weight(), "n": 3}, "a": Weight()}, root_name="top")
     assert names(content) == ["top.b.w", "top.a"]
-    assert content.plain_values == [("top.b.n", 3, ())]
+    assert content.plain_values == [("top.b.n", 3)]
 
 
 def test_a_shared_value_is_described_once_and_has_every_name():
@@ -70,7 +70,7 @@ def test_a_cycle_is_cut_or_refused_as_the_caller_chooses():
 def test_metadata_past_its_number_of_copies_is_reported():
     settings = {"a": 1, "b": 2}
     content = walked({"x": settings, "y": settings}, max_metadata_copies=1)
-    assert content.plain_values == [("x.a", 1, ()), ("x.b", 2, ())]
+    assert content.plain_values == [("x.a", 1), ("x.b", 2)]
     assert reported(content) == [("left_out", "y")]
 
 

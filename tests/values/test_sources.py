@@ -99,7 +99,8 @@ def test_what_needs_code_comes_as_plain_values_with_a_warning(tmp_path):
     looped = [1]
     looped.append(looped)
     state = [Point(1, 2), Colour.RED, deque([3]), Runs(), len, defaultdict(list, a=1), looped]
-    with warns_of("4 objects, such as named tuples", "function as its name: 4", "cycles: 6.1"):
+    objects = ("4 objects, such as named tuples", "function as its name: 4")
+    with warns_of(*objects, "without its default: 5", "cycles: 6.1"):
         got = unpickled(state)
     assert got == [(1, 2), 1, [3], str(tmp_path / "made"), "builtins.len", {"a": 1}, [1, None]]
     assert os.listdir(tmp_path) == []

@@ -124,7 +124,8 @@ def test_variable_width_text_keeps_its_type():
 
 
 def test_a_defaultdict_gives_its_content():
-    assert_same(round_trip(defaultdict(list, a=[1])), {"a": [1]})
+    with pytest.warns(tensorpack.TensorPackWarning, match="without its default: state"):
+        assert_same(round_trip(defaultdict(list, a=[1])), {"a": [1]})
 
 
 def test_a_transposed_array_keeps_its_strides():

@@ -103,6 +103,7 @@ def dense_values(torch):
     return [*state, torch.bfloat16, torch.device("cuda:1"), torch.Size([2, 3])]
 
 
+@pytest.mark.filterwarnings("ignore:.*overlaps another")
 def test_torch_values_come_back_as_they_were(torch):
     state = dense_values(torch)
     assert_same(round_trip(state), state)
@@ -148,7 +149,7 @@ def test_a_sparse_tensor_keeps_its_layout(torch):
 
 def test_a_sparse_tensor_that_could_not_be_restored_is_not_saved(torch):
     tensor = torch.sparse_coo_tensor([[9]], [1.0], (4,), check_invariants=False)
-    with refused("cannot_represent", "state[0] is a sparse tensor"):
+    with refused("cannot_represent", "state[0] could not be restored", "found index 9"):
         saved([tensor])
 
 

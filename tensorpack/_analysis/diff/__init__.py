@@ -8,21 +8,27 @@ Throughout, A is the first file or its tensor, and B is the second.
 import math
 import re
 from collections import Counter, defaultdict, deque
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tensorpack._analysis.diff.causes import Cause, find_cause
 from tensorpack._analysis.diff.compare import EXACT, Tolerance, measure
+from tensorpack._analysis.diff.plain import PlainDifference, compare_plain
+from tensorpack._analysis.plain import plain_values
 from tensorpack._analysis.values import HASH_MULTIPLIER, to_double
 from tensorpack._base.dtypes import STRING, Array
 from tensorpack._base.errors import refusal
-from tensorpack._formats.opening import open_source
+from tensorpack._formats.opening import detect, open_file, read_source
+from tensorpack._io.folder import Folder
+from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import SourceOptions
 from tensorpack._tensor.core import Shape, Tensor, Tensors, element_chunks, is_constant
 from tensorpack._tensor.orders import row_major
 from tensorpack._tensor.transforms.names import aliases, one_name_each
+from tensorpack._tpk.layout.rules import read_index
 
 # Decide which tensor of one file stands for which tensor of the other.
 
@@ -167,6 +173,8 @@ class Diff:
     only_a: tuple[str, ...]  # the tensors that have no counterpart in the other file
     only_b: tuple[str, ...]
     differences: tuple[Difference, ...]
+    plain_differences: tuple[PlainDifference, ...] = ()
+    not_compared: tuple[str, ...] = ()  # plain values for which the other file has no place
 
 
 def diff(
@@ -177,7 +185,7 @@ def diff(
     rtol: float = 0.0,
     storage_options: StorageOptions = None,
 ) -> Diff:
-    """Compare the tensors of two files, each a .tpk or any source format.
+    """Compare the tensors and the plain values of two files, each a .tpk or any source format.
 
     Values agree where `abs(a - b) <= atol + rtol * abs(b)`, and NaN agrees with NaN. Types must be
     the same unless a tolerance is given.
@@ -190,8 +198,24 @@ def diff(
     """
     tolerance = _checked_tolerance(atol, rtol)
     options = SourceOptions(storage_options=storage_options)
-    with open_source(a, options) as source_a, open_source(b, options) as source_b:
-        return _diff_tensors(source_a.tensors, source_b.tensors, tolerance)
+    with ExitStack() as stack:
+        files = [stack.enter_context(open_file(where, options)) for where in (a, b)]
+        # Beside a tree, the other file is read as `restore` reads it, so that the two are alike.
+        options = replace(options, tree=any(map(_has_tree, files)))
+        source_a, source_b = (stack.enter_context(read_source(file, options)) for file in files)
+        report = _diff_tensors(source_a.tensors, source_b.tensors, tolerance)
+        plain, not_compared = compare_plain(
+            plain_values(source_a), plain_values(source_b), tolerance
+        )
+    equal = report.equal and not plain
+    return replace(
+        report, equal=equal, plain_differences=tuple(plain), not_compared=tuple(not_compared)
+    )
+
+
+def _has_tree(file: Input) -> bool:
+    is_tpk = not isinstance(file, Folder) and detect(file) == "tpk"
+    return is_tpk and read_index(file).tree_entry() is not None
 
 
 def _checked_tolerance(atol: float, rtol: float) -> Tolerance:

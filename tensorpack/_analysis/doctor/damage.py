@@ -18,7 +18,8 @@ from tensorpack._tpk.layout.attributes import TREE_KEY
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING, or_run_doctor
 from tensorpack._tpk.layout.index import Entry
 from tensorpack._tpk.reading.tpk_file import TpkFile
-from tensorpack._tpk.tree.table import can_carry
+from tensorpack._tpk.tree.edit import without_lost_tensors
+from tensorpack._tpk.tree.table import stored_tree, with_tree
 from tensorpack._tpk.writing.assemble import write_tensors
 
 # What the magic becomes in a transfer that turns CR LF into LF.
@@ -73,7 +74,7 @@ def diagnose_tpk(file: Input, salvage: Target | None) -> Diagnosis:
 
     command = None
     if salvage is not None:
-        if survey.lost and not survey.intact:
+        if survey.lost and not survey.intact and TREE_KEY not in survey.metadata:
             code = "unsupported_dtype" if fault is None else fault.code
             raise refusal(code, file.name, "no tensor verifies, so nothing was saved", verdict)
         with Output(salvage) as output:
@@ -82,7 +83,7 @@ def diagnose_tpk(file: Input, salvage: Target | None) -> Diagnosis:
             was_compressed = COMPRESSED_ENCODING in tpk.index.records["encoding"]
             write_tensors(output, tensors, survey.metadata, align=align, compress=was_compressed)
         sentences.append(f"Saved them in {output.name}.")
-    elif survey.intact:
+    elif survey.intact or TREE_KEY in survey.metadata:
         command = command_line("doctor", file.name, "--salvage", unused_name("out"))
     return replace(
         diagnosis,
@@ -169,16 +170,20 @@ class _Survey:
         for name, entry in zip(tpk.index.names.as_list(), tpk.index.entries(), strict=True):
             self._add(name, entry)
         self.metadata: dict[str, Any] = self._attributes(None, "the metadata")
-        self._keep_tree_if_whole()
+        self._keep_tree()
 
-    def _keep_tree_if_whole(self) -> None:
-        """A tree stays true as long as every tensor that it names is saved."""
+    def _keep_tree(self) -> None:
+        """The plain values are in the index, which is sound, so only a lost tensor costs a part."""
         description = f"{TREE_KEY} of the metadata"
         if description not in self.lost_attributes:
             return
-        tree = self._tpk.index.tree_entry()
-        if tree is not None and can_carry(tree, self.intact):
-            self.metadata[TREE_KEY] = tree
+        try:
+            root = stored_tree(self._tpk.index)
+        except TensorPackError:
+            return
+        if root is not None:
+            remaining = without_lost_tensors(root, self.intact)
+            self.metadata = with_tree(self._tpk.name, self.metadata, remaining)
             self.lost_attributes.remove(description)
 
     def _add(self, name: str, entry: Entry) -> None:

@@ -5,6 +5,7 @@ values. `items` has that record, and nests the items as the state was nested.
 
 - `manifest` reads and writes the two kinds of file of `tensorpack.distributed`, and this module
   makes a source of them.
+- `keys` deals with the integer keys that DCP turns into text.
 - `commit` replaces a folder's checkpoint with a new one.
 - `stock` makes a source of what torch's own `FileSystemWriter` writes.
 """
@@ -14,18 +15,19 @@ from functools import partial
 from typing import Any
 
 from tensorpack._base.signatures import resembles_tpk
-from tensorpack._formats._shared.unpickling.objects import sequence_edges
+from tensorpack._formats._shared.stored_nodes import describe_node
 from tensorpack._formats.dcp import stock
 from tensorpack._formats.dcp.items import Item, check_no_overlap, nested, whole_tensor
+from tensorpack._formats.dcp.keys import mend_keys
 from tensorpack._formats.dcp.manifest import Manifest, RankFile, read_manifest
 from tensorpack._formats.table import Abilities
-from tensorpack._source.graph import Branch, Edge, Plain, TensorLeaf, Vertex
+from tensorpack._source.graph import Plain
 from tensorpack._source.nested import add_graph, read_graph
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.reading.tpk_file import TpkFile
-from tensorpack._tpk.tree.nodes import Kind, TreeNode, all_nodes, replace_tensors
+from tensorpack._tpk.tree.nodes import TreeNode, all_nodes, replace_tensors
 
 
 def read(source: Source) -> None:
@@ -33,6 +35,7 @@ def read(source: Source) -> None:
         stock.read(source)
     else:
         _read_checked(source)
+    source.tree_parts[:] = [(name, mend_keys(source, root)) for name, root in source.tree_parts]
 
 
 def verify(source: Source) -> None:
@@ -58,7 +61,7 @@ _BYTES_FOR_A_NODE = 200  # roughly, in memory
 def _read_checked(source: Source) -> None:
     manifest, files = _open_all(source)
     values = ((item, _value(source, files, item)) for item in manifest.items.values())
-    add_graph(source, read_graph(source, nested(source, values), _describe))
+    add_graph(source, read_graph(source, nested(source, values), describe_node))
 
 
 def _verify_checked(source: Source) -> None:
@@ -106,17 +109,3 @@ def _with_lazy_tensor(file: RankFile, node: TreeNode) -> TreeNode:
 
 def _as_it_is(node: TreeNode, builder: TreeBuilder) -> TreeNode:
     return node
-
-
-def _describe(value: Any) -> Vertex:
-    """A part of a plain value, for a caller that wants only tensors and metadata."""
-    if not isinstance(value, TreeNode):
-        return Plain(value)
-    if value.kind <= Kind.BYTES:
-        return Plain(value.value)
-    if value.kind is Kind.TENSOR:
-        return TensorLeaf(value.value)
-    if value.kind is Kind.DICT:
-        return Branch([Edge(step, child) for step, child in value.entries()])
-    children = [child.value if child.kind <= Kind.TEXT else child for child in value.children]
-    return Branch(sequence_edges(children))

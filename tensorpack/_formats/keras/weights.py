@@ -20,7 +20,6 @@ _UNREADABLE = Topic(
     "left_out",
     "Could not read the model's configuration, so layers may lack names and attributes",
     "Could not read {count} configurations, so layers may lack names and attributes",
-    concerns_tensors=False,
 )
 
 

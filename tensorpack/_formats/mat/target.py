@@ -7,16 +7,18 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorpack._base.dtypes import STRING, Array, DType
-from tensorpack._base.errors import import_extra, refusal
+from tensorpack._base.errors import refusal
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, NoteLog, Topic, summarize
 from tensorpack._formats._shared.fitting import TargetRules, common_type, fit_tensors
+from tensorpack._formats.mat.writer import variable_writer
 from tensorpack._io.output import atomic_file
 from tensorpack._io.target import Target
 from tensorpack._tensor.core import Attrs, Tensor, in_stored_order
+from tensorpack._tpk.tree.nodes import is_unicode
 
-# SciPy's own header has the time in it, so equal tensors would give different files. SciPy writes
-# no header once a file has content. The version and the letters "MI" are in native byte order.
+# SciPy's own header has the time in it, so equal tensors would give different files.
+# The version and the letters "MI" are in native byte order.
 HEADER = struct.pack(
     "=116s8xHH", b"MATLAB 5.0 MAT-file, written by tensorpack".ljust(116), 0x0100, 0x4D49
 )
@@ -42,13 +44,13 @@ AS_COLUMNS = Topic(
 )
 AS_BYTES = Topic(
     "converted",
-    "Wrote the strings that are not plain ASCII as uint8, in 1 tensor",
-    "Wrote the strings that are not plain ASCII as uint8, in {count} tensors",
+    "Wrote the strings that are not UTF-8 as uint8, in 1 tensor",
+    "Wrote the strings that are not UTF-8 as uint8, in {count} tensors",
 )
 _METADATA_LEFT_OUT = Topic(
     "left_out",
-    "Left out 1 metadata value that is not plain ASCII text",
-    "Left out {count} metadata values that are not plain ASCII text",
+    "Left out 1 metadata value that is not text",
+    "Left out {count} metadata values that are not text",
 )
 
 
@@ -61,13 +63,13 @@ RULES = TargetRules("a MAT file", _type_for, least_rank=2, reshaping=AS_COLUMNS)
 
 
 def write(target: Target, tensors: Mapping[str, Tensor], metadata: Attrs) -> list[Note]:
-    """Write each tensor, and then each metadata value that is plain text, as a variable."""
-    scipy_io = import_extra("scipy.io", "mat", "writing a MAT file", target.name)
+    """Write each tensor, and then each metadata value that is text, as a variable."""
+    write_variable = variable_writer(target.name)
     log = NoteLog()
     fitted = fit_tensors(target.name, tensors, RULES, log)
     for name, tensor in fitted.items():
         check_size(target.name, name, tensor)
-    texts = {key: value for key, value in sorted(metadata.items()) if is_plain_text(value)}
+    texts = {key: value for key, value in sorted(metadata.items()) if is_text(value)}
     names = [*tensors, *texts]
     variables = variable_names(names)
     tensor_variables = variables[: len(tensors)]
@@ -78,11 +80,12 @@ def write(target: Target, tensors: Mapping[str, Tensor], metadata: Attrs) -> lis
         file.write(HEADER)
         for variable, (name, tensor) in zip(tensor_variables, fitted.items(), strict=True):
             array = as_matrix(tensor)
-            if tensor.dtype is STRING and not all(map(is_plain_text, array.flat)):
+            if tensor.dtype is STRING and not all(map(is_text, array.flat)):
                 encode_other_text(array)
                 written_as_bytes.append(name)
-            scipy_io.savemat(file, {variable: array})
-        scipy_io.savemat(file, dict(zip(text_variables, texts.values(), strict=True)))
+            write_variable(file, variable, array)
+        for variable, text in zip(text_variables, texts.values(), strict=True):
+            write_variable(file, variable, text)
 
     renamed = [
         f"{name!r} to {variable!r}"
@@ -145,16 +148,13 @@ def _identifier(name: str) -> str:
     return f"{identifier[:30]}_{identifier[-32:]}"
 
 
-def is_plain_text(value: object) -> bool:
-    """Whether every reader gets this value back from a char array.
-
-    MATLAB counts other text in UTF-16 units, Octave in bytes and SciPy in characters.
-    """
-    return isinstance(value, str) and value.isascii() and "\0" not in value
+def is_text(value: object) -> bool:
+    """Whether a value is Unicode text. A tensor's string may be any bytes."""
+    return isinstance(value, str) and is_unicode(value)
 
 
 def encode_other_text(strings: Array) -> None:
-    """Replace each string that is not plain text by an array of its bytes."""
+    """Replace each string that is not text by an array of its bytes."""
     for index, string in np.ndenumerate(strings):
-        if not is_plain_text(string):
+        if not is_text(string):
             strings[index] = np.frombuffer(string.encode(errors="surrogateescape"), np.uint8)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorpack._base.dtypes import STRING, Array
-from tensorpack._base.errors import import_extra, refusal
+from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._formats._shared.fitting import fit_tensor
 from tensorpack._formats.mat import target as flat
+from tensorpack._formats.mat.writer import Chars, NoFields, variable_writer
 from tensorpack._io.output import atomic_file
 from tensorpack._io.target import Target
 from tensorpack._tensor.arrays import from_value
@@ -51,7 +52,7 @@ def write_tree(
     value_of: Callable[[TreeNode], Any],
 ) -> list[Note]:
     """`value_of` gives the Python value of a node. One variable at a time is held in memory."""
-    scipy_io = import_extra("scipy.io", "mat", "writing a MAT file", target.name)
+    write_variable = variable_writer(target.name)
     converter = _Converter(target.name, tensors, value_of)
     variables = {ROOT_NAME: root}
     if root.kind is Kind.DICT and root.label != Label.SPARSE:
@@ -59,7 +60,7 @@ def write_tree(
     with atomic_file(target) as file:
         file.write(flat.HEADER)
         for name, node in variables.items():
-            scipy_io.savemat(file, {name: converter.variable(name, node)}, long_field_names=True)
+            write_variable(file, name, converter.variable(name, node))
     return converter.log.notes()
 
 
@@ -137,12 +138,8 @@ class _Converter:
             return np.zeros((0, 0))
         if isinstance(value, str | bytes):
             self._count(len(value), path)
-        if isinstance(value, str) and not flat.is_plain_text(value):
-            self._report(flat.AS_BYTES, path)
-            value = value.encode()
-        elif isinstance(value, bytes):
-            self._report(_NEAREST, path)
         if isinstance(value, bytes):
+            self._report(_NEAREST, path)
             return np.frombuffer(value, np.uint8).reshape(1, len(value))
         if type(value) is not int:
             return value
@@ -177,21 +174,18 @@ class _Converter:
         flat.check_size(self._target, name, fitted)
         self._count(fitted.nbytes, path)
         array = flat.as_matrix(fitted)
-        if tensor.dtype is STRING and not all(map(flat.is_plain_text, array.flat)):
+        if tensor.dtype is STRING and not all(map(flat.is_text, array.flat)):
             flat.encode_other_text(array)
             self._report(flat.AS_BYTES, path)
         return array
 
-    def _char(self, units: Array, path: Path) -> Array:
-        """SciPy takes a char array as an array of texts, each of which lies along the last axis."""
-        is_plain = units.dtype.kind == "u" and ((units > 0) & (units <= _LARGEST_ASCII)).all()
-        if not is_plain or units.size == 0:
-            self._report(_NEAREST, path)
-        if not is_plain:
-            return units
-        if units.size == 0:
-            return np.array("")
-        return np.ascontiguousarray(units, np.uint32).view(f"U{units.shape[-1]}")[..., 0]
+    def _char(self, units: Array, path: Path) -> Array | Chars:
+        """Octave's chars are bytes of UTF-8, and outside ASCII those have no size in MATLAB."""
+        is_ascii = units.dtype == np.uint8 and units.max(initial=0) <= _LARGEST_ASCII
+        if is_ascii or units.dtype == np.uint16:
+            return Chars(units.astype(np.uint16))
+        self._report(_NEAREST, path)
+        return units
 
     def _values(self, node: TreeNode, path: Path) -> list[Any]:
         return [self._value(value, (*path, step)) for step, value in node.entries()]
@@ -199,10 +193,8 @@ class _Converter:
     def _struct_array(self, node: TreeNode, path: Path) -> Any:
         self._check_shape(node.value, path)
         fields = self._identifiers(node.field_names(), path)
-        if not fields:  # SciPy writes a struct that has no fields only as 1x1.
-            if math.prod(node.value) != 1:
-                self._report(_NEAREST, path)
-            return {}
+        if not fields:
+            return NoFields(_matrix_shape(node.value))
         values = self._values(node, path)
         array = np.empty(_matrix_shape(node.value), [(field, object) for field in fields])
         for position, field in enumerate(fields):

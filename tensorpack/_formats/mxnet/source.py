@@ -11,7 +11,7 @@ from tensorpack._base.notes import Topic
 from tensorpack._formats._shared import sparse
 from tensorpack._formats.mxnet.symbol import attributes, uses_beside
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Shape, Tensor, stored
+from tensorpack._tensor.core import Shape, Tensor, element_chunks, stored
 from tensorpack._tpk.layout.header import MAX_RANK
 
 # The layout of a .params file: a header, the arrays, and then their names. It is little-endian.
@@ -184,6 +184,11 @@ def _read_dimensions(cursor: _Cursor, rank: int, letter: str) -> Shape:
 _NO_ARRAY = Topic(
     "left_out", "Left out 1 name that has no array", "Left out {count} names that have no array"
 )
+_FIXED_GAMMA = Topic(
+    "converted",
+    "MXNet uses ones in place of 1 gamma, under fix_gamma, so it is not marked as a weight",
+    "MXNet uses ones in place of {count} gammas, under fix_gamma, so none is marked as a weight",
+)
 
 
 def read(source: Source) -> None:
@@ -200,13 +205,23 @@ def read(source: Source) -> None:
             source.report(_NO_ARRAY, name)
             continue
         tensor = _dense(source, name, array)
-        if name in uses:
-            tensor = replace(tensor, attrs=attributes(uses[name], array.shape))
+        use = uses.get(name)
+        if use is not None:
+            # Weight decay shrinks a stored gamma, even though the layer never reads it.
+            if use.is_fixed and not _is_all_ones(source, tensor):
+                source.report(_FIXED_GAMMA, name)
+                use = replace(use, role="state")
+            tensor = replace(tensor, attrs=attributes(use, array.shape))
         final_name = source.add(name, tensor)
         if stored_name.startswith(AUXILIARY):
             auxiliary_names.append(final_name)
     if stored_names and names != stored_names:
         source.add_metadata(AUXILIARY_KEY, auxiliary_names)
+
+
+def _is_all_ones(source: Source, tensor: Tensor) -> bool:
+    source.check_expansion(tensor.nbytes)
+    return all((chunk == 1).all() for chunk in element_chunks(tensor))
 
 
 def _without_prefix(name: str) -> str:

@@ -48,6 +48,7 @@ class Use:
     layer: Layer
     role: Role | None = None
     filters: int | None = None  # How many filters a convolution has.
+    is_fixed: bool = False  # Whether MXNet takes 1 for each value, whatever is stored.
 
 
 def symbol_file_name(source: Source) -> str:
@@ -138,7 +139,10 @@ def _use(node: _Node, position: int) -> Use:
         layer = replace(layer, in_out=False)
     if operator.default_epsilon is not None:
         layer = replace(layer, epsilon=float(settings.get("eps", operator.default_epsilon)))
-    return Use(layer, role)
+    fixes_gamma = str(settings.get("fix_gamma", "True")).lower() in ("true", "1")
+    return Use(
+        layer, role, is_fixed=fixes_gamma and (operator.kind, role) == ("batch_norm", "weight")
+    )
 
 
 def _with_geometry(layer: Layer, settings: _Settings) -> Layer:

@@ -149,7 +149,7 @@ class Graph:
 
     nodes: list[GraphNode]
     stored: list[GraphValue]
-    overriding: list[GraphValue]  # each initializer that is the last of several with one name
+    overridden: list[GraphValue]  # each initializer that a later one of its name hides
     opset: int  # the version of the standard operators
 
 
@@ -169,7 +169,7 @@ def read_graph(source: Source, decoder: TensorDecoder, root: Message) -> Graph:
             entry.version for entry in root.opset_import if entry.domain in _STANDARD_DOMAINS
         )
         opset = max(versions, default=0)
-    return Graph(builder.nodes, builder.stored, builder.overriding, opset)
+    return Graph(builder.nodes, builder.stored, builder.overridden, opset)
 
 
 class _GraphBuilder:
@@ -180,7 +180,7 @@ class _GraphBuilder:
         self._decoder = decoder
         self.nodes: list[GraphNode] = []
         self.stored: list[GraphValue] = []
-        self.overriding: list[GraphValue] = []
+        self.overridden: list[GraphValue] = []
 
     def add_model(self, model: Message) -> None:
         self._report_unknown_fields(model, "the file")
@@ -229,16 +229,20 @@ class _GraphBuilder:
         """Store every initializer, and return the last of each name, which is the one in use."""
         holders = [(tensor.name, tensor) for tensor in graph.initializer]
         holders += [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
+        last_holders = dict(holders)
         by_name: dict[str, GraphValue] = {}
-        overriding = {}
+        overridden = []
         for given_name, holder in holders:
             name = as_text(given_name)
             value = GraphValue(name or self._source.stem, scope)
+            if name and holder is not last_holders[given_name]:
+                overridden.append((value, holder))
+            else:
+                self.store(value, holder)
+                by_name[name] = value
+        for value, holder in overridden:  # These come last, so that the one in use has the name.
             self.store(value, holder)
-            if name and name in by_name:
-                overriding[name] = value
-            by_name[name] = value
-        self.overriding += overriding.values()
+            self.overridden.append(value)
         return by_name
 
     def _add_node(self, node: GraphNode, scope: str, visible: _Visible) -> None:

@@ -38,11 +38,11 @@ _SCOPED = Topic(
     "Put the scope in front of 1 name that several subgraphs or functions use",
     "Put the scope in front of {count} names that several subgraphs or functions use",
 )
-_OVERRIDING = Topic(
+_OVERRIDDEN = Topic(
     "renamed",
-    "Several initializers share a name. onnxruntime uses the last, which is here called",
-    "Several initializers share each of {count} names. onnxruntime uses the last of each, and "
-    "those are here called",
+    "onnxruntime passes over 1 initializer for a later one of its name. It is here called",
+    "onnxruntime passes over {count} initializers for later ones of their names. They are here "
+    "called",
 )
 _IMPLIED_SCALES = Topic(
     "converted",
@@ -248,8 +248,8 @@ def _report(
     names: ListedNames,
 ) -> None:
     """Make the notes that give tensors by their final names."""
-    for value in graph.overriding:
-        source.report(_OVERRIDING, names[value][0])
+    for value in graph.overridden:
+        source.report(_OVERRIDDEN, names[value][0])
     for scale in quantization.implied_scales.values():
         source.report(_IMPLIED_SCALES, names[scale][0])
     guessed = (found for found in layers if folding_is_a_guess(found))

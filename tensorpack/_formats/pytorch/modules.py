@@ -16,6 +16,7 @@ from tensorpack._formats._shared.unpickling.records import Record, fields_of, pa
 from tensorpack._formats.pytorch.dense import from_numbers
 from tensorpack._source.graph import Edge, Omitted, TensorLeaf
 from tensorpack._source.tree_builder import TreeBuilder
+from tensorpack._tensor.core import NO_ATTRS
 from tensorpack._tensor.layer import PYTORCH_GATE_ORDERS, Layer, LayerKind, Role
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode, record_items
@@ -28,6 +29,12 @@ _MANGLING = re.compile(r"___torch_mangle_\d+\.")  # what tells apart two scripte
 _SCRIPT_OBJECT = "torch.ScriptObject"
 _TABLES = ("_parameters", "_buffers", "_modules")
 
+# The attributes in which torch's modules keep their hooks, and what they work out from the rest.
+_TORCHS_OWN = re.compile(
+    r"_\w*_hooks?(_\w+)?|_non_persistent_buffers_set|_compiled_call_impl|_backend"
+    r"|_flat_weights?\w*|_all_weights|_reversed_padding_repeated_twice"
+)
+_CONSTANT = {"role": "constant"}  # for a tensor that a state dict lacks, and training leaves alone
 _QUANTIZED_CLASS = re.compile(r"torch\.(ao\.)?nn\.(intrinsic\.)?quantized\.")
 _QUANTIZER_TYPES = {"scale": "float32", "zero_point": "int64"}
 _PACKED_ATTRIBUTES = ("_packed_params", "_packed_weight", "param")
@@ -126,7 +133,7 @@ def module_form(record: Record, edges: list[Edge], builder: TreeBuilder) -> Tree
     fields: dict[str, Any] = builder.fields(edges)
     for key, value in fields_of(record.state).items():
         is_setting = value is None or type(value) in (bool, int, float, str)
-        if is_setting and not key.startswith("_"):
+        if is_setting and not _TORCHS_OWN.fullmatch(key):
             fields.setdefault(key, value)
     return labels.instance(record.name or "torch.nn.Module", record_items(fields))
 
@@ -137,8 +144,8 @@ def _table_edges(fields: dict[str, Any]) -> list[Edge]:
     edges = []
     for table in _TABLES:
         for key, value in fields_of(fields.get(table)).items():
-            is_scratch = table == "_buffers" and key in non_persistent
-            edges.append(Edge(key, value, SCRATCH if is_scratch else STATE))
+            is_outside_state_dict = table == "_buffers" and key in non_persistent
+            edges.append(Edge(key, value, STATE, _CONSTANT if is_outside_state_dict else NO_ATTRS))
     return edges
 
 
@@ -160,7 +167,9 @@ def _attribute_edge(key: str, value: Any, has_tables: bool) -> Edge:
     if is_object and not has_tables:
         # Without tables, the parameters, buffers and submodules are among the attributes.
         return Edge(key, value, STATE)
-    return Edge(key, value, SCRATCH if key.startswith("_") else ATTRIBUTE)
+    if _TORCHS_OWN.fullmatch(key):
+        return Edge(key, value, SCRATCH)
+    return Edge(key, value, ATTRIBUTE, _CONSTANT if key.startswith("_") else NO_ATTRS)
 
 
 def _packed_edges(key: str, value: Any) -> list[Edge]:

@@ -22,6 +22,7 @@ from tensorpack._io.target import Target
 from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes
+from tensorpack._values.matlab import LabelledDict
 
 Path = tuple[str, ...]
 
@@ -98,7 +99,8 @@ class _Pickler:
 
     def _python_value(self, node: TreeNode, path: Path) -> bytes:
         value = self._value_of(node)
-        if isinstance(value, dict):  # the parts of an array that SciPy cannot hold
+        if isinstance(value, LabelledDict):  # the parts of an array that SciPy cannot hold
+            self._report(_AS_DICTS, path)
             value = dict(value)
         if type(value) not in _ALLOWED_TYPES:
             self._report(_NOT_WEIGHTS, path)

@@ -21,9 +21,10 @@ from tensorpack._source.graph import Edge, Omitted, TensorLeaf
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
 from tensorpack._tensor.core import Tensor, stored, to_array
+from tensorpack._tensor.overlaps import View
 from tensorpack._tensor.views import is_dense, strided
 from tensorpack._tpk.tree import labels
-from tensorpack._tpk.tree.nodes import TreeNode, record_items
+from tensorpack._tpk.tree.nodes import Kind, TreeNode, record_items
 
 _MAKERS_WITHOUT_VALUES = (
     f"{REBUILD}meta_tensor_no_storage",
@@ -90,6 +91,11 @@ def tensor_form(value: Record | Storage, edges: list[Edge], builder: TreeBuilder
         )
 
     node = builder.first(edges)
+    if value.name in dense.DENSE_MAKERS and node.kind is Kind.TENSOR:
+        storage, offset, shape, strides = value.args[:4]
+        # The views of one storage have one type, so its elements can stand in for bytes.
+        memory = (storage.blob, storage.start) if isinstance(storage, Storage) else id(storage)
+        builder.views.add(memory, View(offset, integers(shape), integers(strides), 1), builder.path)
     if value.name not in _PARAMETER_MAKERS:
         return node
     return labels.torch_parameter(node, requires_grad=value.args[1:2] != (False,))

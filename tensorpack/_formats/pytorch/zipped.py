@@ -34,7 +34,6 @@ _EXTRA_FILES = Topic(
     "left_out",
     "Left out 1 extra file of a TorchScript archive",
     "Left out {count} extra files of a TorchScript archive",
-    concerns_tensors=False,
 )
 
 

@@ -94,7 +94,7 @@ def _table_branch(table: Table, own_name: str | None) -> Branch:
         return Branch(edges, form=partial(_table_form, table, edges))
     edges = []
     for key, value in named_parts(table):
-        edge = Edge(key, value, Mode.SCRATCH if modules.is_scratch(key) else Mode.EVERYTHING)
+        edge = Edge(key, value, Mode.SCRATCH if modules.is_scratch(table, key) else Mode.EVERYTHING)
         if isinstance(value, View):
             edge.attrs = modules.attributes(table, key, value)
         edges.append(edge)

@@ -1,6 +1,7 @@
 """What the classes of `nn`, `cudnn` and `nngraph` mean by their fields."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,14 +18,56 @@ from tensorpack._formats.torch7.objects import (
 from tensorpack._tensor.core import Attrs
 from tensorpack._tensor.layer import Layer, LayerKind, Role
 
-_SCRATCH_FIELDS = frozenset(
+# Some classes, less any Spatial, Volumetric or Temporal, and the fields that are their scratch.
+# Each of these classes also works in fields that start with "_" or "grad".
+_SCRATCH_TABLE = (
     (
-        *("output", "finput", "fgradInput", "indices", "noise", "buffer", "buffer2", "addBuffer"),
-        *("ones", "save_mean", "save_std", "centered", "std", "normalized", "input_slice"),
-        *("output_slice", "total_weight_tensor", "output_tensor"),
-        *("flattenedParams", "inputGpu", "outputGpu"),
-    )
+        (
+            "Convolution ConvolutionMM ConvolutionLocal ConvolutionMap DilatedConvolution "
+            "FullConvolution FullConvolutionMap DepthWiseConvolution RowConvolution"
+        ),
+        "finput fgradInput ones input_slice output_slice",
+    ),
+    (
+        "BatchNormalization InstanceNormalization",
+        "buffer buffer2 centered std normalized save_mean save_std",
+    ),
+    (
+        (
+            "MaxPooling DilatedMaxPooling AdaptiveMaxPooling FractionalMaxPooling "
+            "DynamicKMaxPooling MaxUnpooling Max Min"
+        ),
+        "indices",
+    ),
+    ("Dropout RReLU WhiteNoise", "noise"),
+    ("Linear LinearNoBias LinearWeightNorm", "addBuffer"),
+    (
+        (
+            "Normalize CosineDistance DotProduct PartialLinear GramMatrix "
+            "SubtractiveNormalization DivisiveNormalization"
+        ),
+        "buffer buffer2 ones",
+    ),
+    (
+        "ClassNLLCriterion MSECriterion AbsCriterion BCECriterion",
+        "output_tensor total_weight_tensor buffer",
+    ),
+    ("DataParallelTable", "flattenedParams inputGpu outputGpu"),
+    (
+        (
+            "Add CAdd CMul Mul Cosine Euclidean WeightedEuclidean LookupTable "
+            "LookupTableMaskZero MixtureTable PairwiseDistance PReLU Reshape SparseLinear Sum "
+            "Mean WeightNorm CrossMapLRN AveragePooling ReLU Tanh Sigmoid SoftMax LogSoftMax "
+            "GPU"
+        ),
+        "",
+    ),
 )
+_SCRATCH_FIELDS = {
+    name: fields.split() for names, fields in _SCRATCH_TABLE for name in names.split()
+}
+_KIND_OF_INPUT = re.compile("^(Spatial|Volumetric|Temporal)")
+_SCRATCH_OF_EVERY_MODULE = ("output", "gradInput", "gradWeight", "gradBias")
 _GRAPH_FIELDS = ("fg", "bg", "innode", "outnode", "forwardnodes", "backwardnodes")
 _ROLES: dict[str, Role] = {
     "weight": "weight",
@@ -74,9 +117,19 @@ def is_module(table: Table) -> bool:
     return table.kind.startswith(("nn.", "cudnn.")) or has_module_fields
 
 
-def is_scratch(field: str) -> bool:
-    """Whether a module's field holds a gradient, an activation or a working buffer."""
-    return field in _SCRATCH_FIELDS or field.startswith(("grad", "_"))
+def is_scratch(module: Table, field: str) -> bool:
+    """Whether a module's field holds a gradient, an activation or a working buffer.
+
+    A name proves nothing in a class that is not known: its `std` may be that of a data set.
+    """
+    parameter = field[len("grad") :]
+    is_gradient = (
+        field.startswith("grad") and parameter[:1].lower() + parameter[1:] in module.fields
+    )
+    if is_gradient or field in _SCRATCH_OF_EVERY_MODULE:
+        return True
+    own_fields = _SCRATCH_FIELDS.get(_KIND_OF_INPUT.sub("", _class_name(module)))
+    return own_fields is not None and (field in own_fields or field.startswith(("grad", "_")))
 
 
 def _module_pairs(module: Table) -> list[tuple[Lua, Lua]]:

@@ -77,7 +77,8 @@ class _Lister:
     def _layer(self, name: str, module: Table, fields: Sequence[tuple[str, Lua]]) -> OutlineLayer:
         layer = OutlineLayer(name, module.kind or "", 0)
         for key, value in fields:
-            if is_scratch(key) or (key == "name" and value == name):
+            is_private = key.startswith("_") and not isinstance(value, View)
+            if is_private or is_scratch(module, key) or (key == "name" and value == name):
                 continue
             setting = self._setting(dotted(name, key), value, depth=0)
             if setting is not None:

@@ -4,6 +4,7 @@ A graph's constants keep their type. So do quantization scales: a scale multipli
 and is often too small for a narrower type.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -13,7 +14,7 @@ import numpy as np
 
 from tensorpack._base.dtypes import DTYPES, Array, DType, lookup
 from tensorpack._base.errors import TensorPackError, refusal
-from tensorpack._base.notes import Topic
+from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._tensor.core import Tensor, from_elements, is_constant, read_elements
 from tensorpack._tensor.transforms.quantized import is_marked_as_scale, scale_names
 
@@ -36,12 +37,31 @@ class CastLog:
     largest_error: float = 0.0
     largest_in: str = ""  # the name of the tensor that has the largest error
     saturated: int = 0  # how many values were clamped
+    # For each tensor, how many of the values so far were not zero, before the cast and after it.
+    _nonzero_before: Counter[str] = field(default_factory=Counter)
+    _nonzero_after: Counter[str] = field(default_factory=Counter)
 
-    def record(self, name: str, error: float, saturated: int) -> None:
+    def record(self, name: str, values: Array, rounded: Array, saturated: int) -> None:
+        """Take note of a range of a tensor, before and after its cast, both in one wide type."""
+        error = float(np.abs(rounded - values).max(initial=0, where=np.isfinite(values)))
         if error > self.largest_error:
             self.largest_error = error
             self.largest_in = name
         self.saturated += saturated
+        self._nonzero_before[name] += int(np.count_nonzero(values != 0))
+        self._nonzero_after[name] += int(np.count_nonzero(rounded != 0))
+
+    def flushed_notes(self) -> list[Note]:
+        """A note on values that became zero, which an absolute error makes look harmless."""
+        lost = self._nonzero_before - self._nonzero_after
+        shares = {name: count / self._nonzero_before[name] for name, count in lost.items()}
+        worst = f"{100 * max(shares.values(), default=0):.3g}%"
+        topic = Topic(
+            "cast",
+            f"Flushed {worst} of the values of 1 tensor to zero",
+            f"Flushed up to {worst} of the values of {{count}} tensors to zero, the worst first",
+        )
+        return summarize(topic, sorted(shares, key=shares.__getitem__, reverse=True))
 
 
 def float_type(given: Any) -> DType:
@@ -105,12 +125,12 @@ def cast(
     file: str | None,
     subject: str,
     saturate: bool = False,
-    record: Callable[[float, int], None] | None = None,
+    record: Callable[[Array, Array, int], None] | None = None,
 ) -> Tensor:
     """The tensor as `dtype` if it is a floating parameter, or else the tensor unchanged.
 
-    An error calls the tensor `subject`. After each read, `record` is given the largest rounding
-    error and the number of values that were clamped.
+    An error calls the tensor `subject`. After each read, `record` is given the values, what they
+    were rounded to, and the number of them that were clamped.
     """
     if not _is_cast(tensor, dtype):
         return tensor
@@ -128,8 +148,7 @@ def cast(
             in_range, saturated = _within_range(values, dtype, saturate, refuse)
             rounded = round_to(in_range, dtype)
             if record:
-                errors = np.abs(rounded.astype(exact_type) - values)
-                record(float(errors.max(initial=0, where=np.isfinite(values))), saturated)
+                record(values, rounded.astype(exact_type), saturated)
             return rounded
 
     return tensor.derive(from_elements(dtype, tensor.shape, elements, tensor.order), dtype)

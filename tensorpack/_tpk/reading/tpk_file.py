@@ -36,7 +36,6 @@ LATER_ATTRIBUTES_LEFT_OUT = Topic(
     "left_out",
     "Left out 1 attribute that only a later version of tensorpack can write",
     "Left out {count} attributes that only a later version of tensorpack can write",
-    concerns_tensors=False,
 )
 _TREE_LEFT_OUT = Note("left_out", "Left out the nested structure around the tensors")
 

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorpack._base.dtypes import BY_NAME, STRING, Array, from_numpy
+from tensorpack._base.notes import Topic
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tpk.tree.nodes import (
@@ -62,6 +63,11 @@ MAPPING_LABELS: dict[type, str] = {
     OrderedDict: Label.ORDERED_DICT,
     Counter: Label.COUNTER,
 }
+PLAIN_DICT = Topic(
+    "converted",
+    "1 defaultdict comes back as a dict, without its default",
+    "{count} defaultdicts come back as dicts, without their defaults",
+)
 
 
 def sequence(

@@ -68,6 +68,9 @@ class Label(StrEnum):
     MATLAB_STRING = "matlab.string"
 
 
+_RUN_LABELS = (Label.LIST, Label.TUPLE, Label.SET, Label.FROZENSET, Label.BYTES, Label.BYTEARRAY)
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class TreeNode:
     """One value of a stored tree. It is not changed once it is made, and may be in several places.
@@ -121,6 +124,10 @@ class TreeNode:
             return None
         # A step is shown to users and written to files, so it must be Unicode.
         return text and text.encode(errors="surrogateescape").decode(errors="replace")
+
+    def is_run(self) -> bool:
+        """Whether this is a list, a set or bytes, and is a tensor only for being long."""
+        return self.kind is Kind.TENSOR and self.label in _RUN_LABELS
 
     def field_names(self) -> list[str]:
         """The fields of a struct array."""

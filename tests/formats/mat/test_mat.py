@@ -484,7 +484,13 @@ def test_what_matlab_lacks_is_mapped_exactly_and_reported(tmp_path):
         assert facts(found[name]) == facts(MAPPED[name].astype(dtype))
     assert (found["bias"].shape, found["by"].tolist()) == ((3, 1), ["me"])
     widened = ["half to float32", "brain to float32", "nibbles to int8"]
-    assert noted == [*widened, "bias", "words", "epoch"]
+    assert noted == [*widened, "bias", "epoch"]
+
+
+def test_a_string_that_is_not_utf8_is_written_as_its_bytes(tmp_path):
+    path, noted = unpack(tmp_path, {"words": np.array([["é", "\udcff"]], object)})
+    text, other = variables(path)["words"][0]
+    assert (text.tolist(), other.tolist(), noted) == (["é"], [[255]], ["words"])
 
 
 def test_a_variable_past_matlabs_limit_is_refused(tmp_path):
@@ -506,7 +512,7 @@ def test_octave_loads_what_is_unpacked(tmp_path):
         assert(s.z, single(1 + 2i));
         assert(s.big, intmax('uint64'));
         assert(s.none, zeros(0, 1, 'int16'));
-        assert(s.words, {'ab', '', uint8([195 169])});
+        assert(s.words, {'ab', '', 'é'});
         assert(s.by, 'me');
     """
     octave(script, tmp_path)

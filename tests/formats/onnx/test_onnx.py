@@ -153,15 +153,15 @@ def test_names_and_strings_that_are_not_utf8_are_kept():
     assert [note.kind for note in report.notes] == ["renamed"]
 
 
-def test_a_note_names_the_duplicate_initializer_that_onnxruntime_uses():
+def test_the_duplicate_initializer_that_onnxruntime_uses_has_the_name():
     onnxruntime = pytest.importorskip("onnxruntime")
     copies = [numpy_helper.from_array(floats(3, seed=seed), "w") for seed in range(3)]
     model = model_of([make_node("Neg", ["w"], ["y"])], copies, outputs=["y"])
     (negated,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})
     file, report = packed(model)
-    (note,) = (note for note in report.notes if "onnxruntime uses the last" in note.message)
-    assert list(file) == ["w", "w_2", "w_3"]
-    assert [facts(file[name]) for name in note.names] == [facts(-negated)]
+    (note,) = (note for note in report.notes if "onnxruntime passes over" in note.message)
+    assert (list(file), note.names) == (["w", "w_2", "w_3"], ("w_2", "w_3"))
+    assert facts(file["w"]) == facts(-negated)
 
 
 def test_only_clashing_names_get_a_scope():

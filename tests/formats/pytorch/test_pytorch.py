@@ -224,11 +224,9 @@ def test_a_pickled_module_describes_its_layers_and_a_state_dict_does_not(tmp_pat
     assert not any(file.info(name).attrs for name in file)
 
 
-def test_a_buffer_outside_the_state_dict_is_noted_and_kept_on_request(tmp_path):
+def test_a_buffer_outside_the_state_dict_is_kept_as_a_constant(tmp_path):
     file, report = packed(FILES / "whole_module_unimportable.pt", tmp_path)
-    assert "scratch" not in file
-    assert [(note.kind, note.names) for note in report.notes] == [("scratch", ("scratch",))]
-    assert "scratch" in packed(FILES / "whole_module_unimportable.pt", tmp_path, all=True)[0]
+    assert (file.info("scratch").attrs["role"], report.notes) == ("constant", ())
 
 
 def old_tar(path):

@@ -9,7 +9,7 @@ import numpy as np
 from tensorpack._base.notes import Topic
 from tensorpack._tensor.arrays import from_array
 
-ODD_TOPIC = Topic("left_out", "Left out 1 (odd): thing", "Left out {count} (odd): things", False)
+ODD_TOPIC = Topic("left_out", "Left out 1 (odd): thing", "Left out {count} (odd): things")
 
 
 def read_bytes(source):

@@ -175,13 +175,19 @@ def test_an_old_batch_norms_std_is_marked_as_an_inverse():
 
 
 def test_scratch_is_noted_and_kept_on_request():
-    layer = Object("nn.Mine", weight=W, odd=W + 1, gradWeight=W + 2, output=[W + 3], _tmp=W + 4)
+    layer = Object("nn.CMul", weight=W, odd=W + 1, gradWeight=W + 2, output=[W + 3], _tmp=W + 4)
     model = {"net": layer, "output": W + 5}
     scratch = ["net._tmp", "net.gradWeight", "net.output.1"]
     file, notes = pack(model)
     assert (list(file), notes) == (["net.odd", "net.weight", "output"], {"scratch": scratch})
     file, notes = pack(model, all=True)
     assert (set(file), notes) == ({"net.odd", "net.weight", "output", *scratch}, {})
+
+
+def test_a_field_of_an_unknown_class_is_not_scratch_for_its_name():
+    fields = {"std": W, "indices": W + 1, "_mean": W + 2, "grades": W + 3}
+    file, notes = pack(Object("nn.Mine", **fields, gradStd=W + 4, output=W + 5))
+    assert (set(file), notes) == (set(fields), {"scratch": ["gradStd", "output"]})
 
 
 def test_a_layer_in_a_private_field_is_not_scratch():

@@ -118,10 +118,10 @@ class _Lister:
             return [{"path": [], "topic": asdict(topic)}]
         place = _place(dataset)
         if place is not None:
-            return [{"path": [], "place": place}]
+            return [{"path": [], "place": place, "labels": _labels(dataset.dtype, ())}]
         records = []
         for field in _decoded_fields(self._source, dataset):
-            record: _Record = {"path": field.path}
+            record: _Record = {"path": field.path, "labels": _labels(dataset.dtype, field.path)}
             if field.tensor is not None:
                 record |= self._handed_over(field.tensor)
             if field.topic is not None:
@@ -139,6 +139,14 @@ class _Lister:
             return {"postponed": {"name": name, "dtype": tensor.dtype.name, "shape": tensor.shape}}
         self._bytes_to_decode = max(self._bytes_to_decode - tensor.nbytes, 0)
         return {"tensor": self._source.add(name, replace(tensor, tie=None))}
+
+
+def _labels(dtype: np.dtype[Any], path: tuple[str, ...]) -> dict[str, int] | None:
+    """The number for each label, if the field at `path` is an enumeration."""
+    for name in path:
+        dtype = dtype.base[name]
+    labels = h5py.check_enum_dtype(dtype.base)
+    return None if labels is None else {_text(name): int(labels[name]) for name in labels}
 
 
 def _names(group: Any) -> list[bytes]:

@@ -13,6 +13,7 @@ from tensorpack._formats._shared.child import read_in_child
 from tensorpack._formats._shared.numpy_arrays import Field
 from tensorpack._io.input import Input
 from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
+from tensorpack._source.names import valid_text
 from tensorpack._source.nested import add_graph, read_graph
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, read_bytes, stored
@@ -20,6 +21,19 @@ from tensorpack._tensor.orders import arranged
 
 _MOST_SOFT_LINKS = 16  # in one path, as in HDF5 itself
 
+_ENUMERATION = Topic(
+    "converted",
+    "Kept 1 enumeration as integers, with its labels in the attribute 'labels'",
+    "Kept {count} enumerations as integers, with their labels in the attribute 'labels'",
+)
+# By netCDF's conventions, these say that the stored numbers are not the values.
+_PACKING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value")
+_PACKED = Topic(
+    "converted",
+    "Kept 1 dataset as stored, although its attributes give a scale, an offset or a missing value",
+    "Kept {count} datasets as stored, although their attributes give scales, offsets or missing "
+    "values",
+)
 _BROKEN_LINK = Topic(
     "left_out",
     "Left out 1 link that leads to nothing in the file",
@@ -96,6 +110,8 @@ def _object(decoded: Source, postponed: _Postponed, record: dict[str, Any]) -> G
     if "links" in record:
         return Group(record["attributes"])
     fields = [_field(decoded, postponed, part) for part in record["fields"]]
+    if any(name in record["attributes"] for name in _PACKING_ATTRIBUTES):
+        fields = [replace(field, topic=field.topic or _PACKED) for field in fields]
     return Dataset(record["attributes"], fields)
 
 
@@ -110,6 +126,10 @@ def _field(decoded: Source, postponed: _Postponed, record: dict[str, Any]) -> Fi
         tensor = postponed.tensor(**record["postponed"])
     else:
         return Field(path, None, topic)
+    if record.get("labels"):
+        labels = [f"{number}={valid_text(label)}" for label, number in record["labels"].items()]
+        tensor = tensor.with_attrs(labels=labels)
+        topic = topic or _ENUMERATION
     # The key ties the names of a dataset that several links lead to.
     return Field(path, replace(tensor, tie=object()), topic)
 
@@ -160,7 +180,6 @@ _UNFIT_ATTRIBUTE = Topic(
     "left_out",
     "Left out 1 attribute that is not a number, a text or a vector of either",
     "Left out {count} attributes that are not numbers, texts or vectors of either",
-    concerns_tensors=False,
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorpack._base.dtypes import Array
+from tensorpack._base.dtypes import BY_NAME, Array
 from tensorpack._base.names import key_text
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.numpy_arrays import array_fields, array_node
@@ -87,7 +87,7 @@ def describe_array(source: Source, record: Record) -> Vertex | PickledArray | No
 
     found = array_of(source, record)
     if found is None:
-        edges = _other_array_edges(record)
+        edges = _other_array_edges(source, record)
     else:
         array, extras = found
         if not extras:
@@ -96,7 +96,7 @@ def describe_array(source: Source, record: Record) -> Vertex | PickledArray | No
     return None if edges is None else Branch(edges, form=partial(TreeBuilder.first, edges=edges))
 
 
-def _other_array_edges(record: Record) -> list[Edge] | None:
+def _other_array_edges(source: Source, record: Record) -> list[Edge] | None:
     """The edge to an array that another library made, and then those to its attributes."""
     match record.name, record.args:
         case _, (Global() as maker, tuple() as args, state, *extras) if maker.name == RECONSTRUCT:
@@ -104,9 +104,10 @@ def _other_array_edges(record: Record) -> list[Edge] | None:
             attributes = _attribute_edges([*extras, record.state])
             return [Edge(None, Record(maker, args, state)), *attributes]
         case "builtins.tuple", ((str(), Record() as inner),) if inner.name in _ARRAY_MAKERS:
-            return [Edge(None, inner)]  # A Paddle tensor, after the name that Paddle made up.
+            # A Paddle tensor, after the name that Paddle made up.
+            return [Edge(None, as_paddle_means_it(source, inner))]
         case "builtins.eval", ("data", Record(pairs=[("data", Record() as inner)])):
-            return [Edge(None, inner)]  # Paddle's other kind of tensor.
+            return [Edge(None, as_paddle_means_it(source, inner))]  # Paddle's other kind of tensor.
         case "array._array_reconstructor", (_, _, int(number), bytes(data)):
             if 0 <= number < len(_MACHINE_FORMATS):
                 return [Edge(None, _array_leaf(np.frombuffer(data, _MACHINE_FORMATS[number])))]
@@ -114,6 +115,14 @@ def _other_array_edges(record: Record) -> list[Edge] | None:
             if all(type(number) in (int, float) for number in numbers):
                 return [Edge(None, _array_leaf(np.array(numbers, _TYPE_CODES[code])))]
     return None
+
+
+def as_paddle_means_it(source: Source, value: Any) -> Any:
+    """A value that Paddle saved. Paddle stores bfloat16 as uint16, and loads any uint16 so."""
+    found = array_of(source, value) if type(value) is Record else None
+    if found is None or found[0].dtype != np.uint16:
+        return value
+    return replace(found[0], dtype=BY_NAME["bfloat16"].numpy)
 
 
 def _attribute_edges(parts: list[Any]) -> list[Edge]:

@@ -1,6 +1,6 @@
 """Python's own containers, and objects of unknown classes: an edge leads to each of their parts."""
 
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
@@ -30,7 +30,6 @@ _CODE = Topic(
     "left_out",
     "Left out the code of 1 pickled function",
     "Left out the code of {count} pickled functions",
-    concerns_tensors=False,
 )
 
 
@@ -153,7 +152,7 @@ def _step_of(key: Any) -> str | None:
 STATE = Mode.TENSORS_ONLY
 # Other attributes. They often lead back to the whole model, so one name for each is enough.
 ATTRIBUTE = STATE | Mode.FIRST_PATH_ONLY
-# Gradients, caches and private attributes, which are kept only with --all.
+# Gradients and caches, which are kept only with --all.
 SCRATCH = ATTRIBUTE | Mode.SCRATCH
 
 
@@ -220,6 +219,8 @@ def _dict(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode:
         builder.report(_KEYS)
         return labels.mapping(cls, record_items(builder.fields(edges)))
 
+    if cls is defaultdict:
+        builder.report(labels.PLAIN_DICT)
     attributes = fields_of(record.state)
     versions = None
     if cls is OrderedDict and "_metadata" in attributes:

@@ -318,7 +318,6 @@ _CONNECTIONS = Topic(
     "left_out",
     "Left out 1 table of connections between layers, since a .tpk holds no graph",
     "Left out {count} tables of connections between layers, since a .tpk holds no graph",
-    concerns_tensors=False,
 )
 
 

@@ -149,6 +149,7 @@ def test_an_instance_normalization_normalizes_unless_the_file_shows_that_it_did_
     notes = export(module).notes
     assert_close(run_model(IMAGES)[0], (IMAGES - mean) / np.sqrt(variance + 0.01) * weight + bias)
     assert any("only scales and shifts" in note.message for note in notes) != normalizes
+    assert any("compare the outputs" in note.message for note in notes) == (momentum == 0)
 
 
 def test_an_instance_normalization_may_have_no_weights():

@@ -21,6 +21,13 @@ _NOT_NORMALIZING = Topic(
     "{count} InstanceNormalizations only scale and shift, as they did in the nn that last ran them "
     "(one of August 2017 or later)",
 )
+_MAY_NOT_NORMALIZE = Topic(
+    "converted",
+    "1 InstanceNormalization normalizes, as in nn before August 2017. The file does not show "
+    "which nn trained it, so compare the outputs",
+    "{count} InstanceNormalizations normalize, as in nn before August 2017. The file does not show "
+    "which nn trained them, so compare the outputs",
+)
 
 
 def batch_normalization(axes: str) -> Forward:
@@ -62,6 +69,8 @@ def instance_normalization(module: Module, x: Value) -> Value:
     expect.shape(x, (BATCH, planes, "H", "W"))
     epsilon = module.number("eps", 1e-5)
     if not _ran_without_statistics(module):
+        if module.has("bn") and module.child("bn").number("momentum", 0) == 0:
+            module.graph.log.add(_MAY_NOT_NORMALIZE, module.place)
         return ops.apply("InstanceNormalization", x, scale, bias, epsilon=epsilon)
     module.graph.log.add(_NOT_NORMALIZING, module.place)
     gain = scale / ops.apply("Sqrt", module.graph.constant(1 + epsilon))

@@ -1,0 +1,54 @@
+"""Try to restore the parts of a tree that could be written and yet never come back.
+
+Most nodes can always be built, so only the few that have rules of their own are tried.
+"""
+
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from tensorpack._base.errors import TensorPackError, refusal
+from tensorpack._tensor.core import Tensor, to_array
+from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
+from tensorpack._tpk.tree.nodes import Label, TreeNode, dict_node, scalar_node, tensor_names
+from tensorpack._values.context import RestoreOptions
+from tensorpack._values.to_values import to_values
+
+_NOTHING = scalar_node(None)
+LABELS_WITH_RULES = (
+    *ARRAYS_IN_PARTS,
+    Label.SET,
+    Label.FROZENSET,
+    Label.TORCH_SIZE,
+    Label.MATLAB_STRING,
+)
+
+
+def try_keys(
+    keys: Iterable[TreeNode], tensor_of: Callable[[Any], Tensor], classes: Iterable[type] = ()
+) -> None:
+    """Refuse the keys of a dict unless they come back hashable, and all different."""
+    try_node(dict_node((key, _NOTHING) for key in keys), tensor_of, classes)
+
+
+def try_node(
+    node: TreeNode, tensor_of: Callable[[Any], Tensor], classes: Iterable[type] = ()
+) -> None:
+    """Refuse a node that `restore` would refuse. `tensor_of` takes the value of a tensor's node.
+
+    The cause of the error lacks its subject, and the error its file. The caller adds both.
+    """
+    arrays = {}
+    arrays_by_tie: dict[Hashable, Any] = {}
+    for name in tensor_names(node):
+        tensor = tensor_of(name)
+        tie = name if tensor.tie is None else tensor.tie
+        if tie not in arrays_by_tie:
+            arrays_by_tie[tie] = to_array(tensor)
+        arrays[name] = arrays_by_tie[tie]
+    options = RestoreOptions(numpy="torch" not in sys.modules, classes=tuple(classes))
+    try:
+        to_values("", node, arrays, options)
+    except TensorPackError as error:
+        cause = f"could not be restored ({error.__cause__ or error.cause})"
+        raise refusal("cannot_represent", None, cause, "Correct it, or leave it out.") from None
