@@ -28,6 +28,8 @@ function [data, names, fields] = tpk_read(file, varargin)
 %     'InOut'        true if a linear weight is stored In x Out.
 %     'SpatialAxes'  2 for the bias of a 2-D convolution.
 %
+%   A saved value's numbers and text are not tensors. TPK_RESTORE reads those.
+%
 %   A relative FILE is looked for in the current folder only, not on the path.
 %
 %   Errors have identifiers such as tensorpack:damaged_tensor and tensorpack:not_found.

@@ -5,6 +5,6 @@
 - `diff` compares two files, and names the porting mistake that explains a difference.
 - `doctor` explains a headerless dump or a damaged file, and says how to recover the tensors.
 
-`values` has the conversions that they share. Each tool returns a frozen dataclass, whose fields are
-also its JSON, and leaves the printing to `_cli`.
+`values` has the conversions that they share, and `plain` finds a file's plain values. Each tool
+returns a frozen dataclass, whose fields are also its JSON, and leaves the printing to `_cli`.
 """

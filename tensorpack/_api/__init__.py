@@ -3,5 +3,7 @@
 - `read`, `write`, `writer`, `update` and `dataset` work on a .tpk.
 - `load`, `info`, `verify` and `restore` take a file of any format, and `save` a nested value.
 - `pack` and `unpack` convert. `pipeline` applies the transforms that the user chose, in their fixed
-  order, and `conversion` has the rest of what the two share.
+  order, `structure` keeps a tree true through them, and `conversion` has the rest of what the two
+  share.
+- `update_tree` is what `update` does to a file with a tree.
 """

@@ -226,6 +226,10 @@ _NAMED_SIGNATURES = {
 }
 
 
+# What one rank writes of a distributed checkpoint: through us, and through torch's own writer.
+RANK_FILE_NAME = re.compile(r"rank-\d+-[0-9a-f]{16}\.tpk")
+STOCK_RANK_FILE_NAME = re.compile(r"__\d+_\d+\.distcp")
+
 # Such a file has no header at all, so its name counts for more than its first bytes.
 TENSORFLOW_DATA_NAME = re.compile(r"\.data-\d{5}-of-\d{5}\Z", re.IGNORECASE)
 TENSORFLOW_DATA = Signature(

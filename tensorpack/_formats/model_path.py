@@ -7,6 +7,7 @@ from collections.abc import Callable
 from tensorpack._base.checksum import crc32
 from tensorpack._base.errors import FolderError, MissingFileError, refusal, refusal_of_type
 from tensorpack._base.notes import Topic
+from tensorpack._base.signatures import RANK_FILE_NAME, STOCK_RANK_FILE_NAME
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, is_url, open_input
@@ -215,7 +216,6 @@ _OTHER_FILES = Topic(
     "Left out 1 other file of the folder (give its own path, to read it)",
     "Left out {count} other files of the folder (give their own paths, to read them)",
 )
-_RANK_FILE = re.compile(r"rank-\d+-[0-9a-f]{16}\.tpk|__\d+_\d+\.distcp")
 _HOLDS_STATE = re.compile(
     r".+\.(pt|pth|bin|pkl|ckpt|safetensors)|trainer_state\.json|global_step\d+"
 )
@@ -229,7 +229,8 @@ def report_missing_parts(source: Source) -> None:
     """Report the rest of a model that one shard was taken from, or of a folder."""
     name = os.path.basename(source.name)
     shard = _SHARD.fullmatch(name)
-    if (shard is not None and shard["count"] != "1") or _RANK_FILE.fullmatch(name):
+    is_of_a_rank = RANK_FILE_NAME.fullmatch(name) or STOCK_RANK_FILE_NAME.fullmatch(name)
+    if is_of_a_rank or (shard is not None and shard["count"] != "1"):
         source.report(_ONE_SHARD, name)
     if isinstance(source.file, Folder):  # Its reader reports every file that it does not read.
         return

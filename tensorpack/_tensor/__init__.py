@@ -7,6 +7,7 @@
   `pieces` puts a tensor together from its pieces. Each of these cuts ranges into `boxes`.
 - `arrays` makes a tensor of what a caller holds in memory. It is the gate that every such value
   passes: with `torch_values`, it converts a value exactly, or refuses it.
+- `overlaps` finds arrays that share some of their memory.
 - `layer` gives the attributes that say which layer a tensor belongs to.
 - `transforms` chooses, renames and changes tensors on their way to a target.
 """

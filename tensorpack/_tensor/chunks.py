@@ -32,6 +32,8 @@ def copy_bytes(file: IO[bytes], read_into: ReadInto, size: int) -> None:
 
 def are_identical(first: Tensor, second: Tensor) -> bool:
     """Whether two tensors have the same type and shape, and the same bits in every element."""
+    if first.tie is not None and first.tie == second.tie:
+        return True
     if (first.dtype, first.shape, first.nbytes) != (second.dtype, second.shape, second.nbytes):
         return False
     size = max(min(first.nbytes, CHUNK_BYTES), 1)

@@ -338,6 +338,13 @@ def test_update_takes_any_value_that_save_takes(path, value):
         assert_same(tensorpack.restore("in.tpk"), expected)
 
 
+def test_update_merges_a_dict_unless_the_old_one_is_removed():
+    tensorpack.update("in.tpk", {"model": {"n": 1}})
+    assert list(tensorpack.restore("in.tpk")["model"]) == ["fc.weight", "fc.bias", "n"]
+    tensorpack.update("in.tpk", {"model": {"n": 2}}, remove="model")
+    assert tensorpack.restore("in.tpk")["model"] == {"n": 2}
+
+
 def test_update_tells_two_paths_with_one_name_apart():
     tensorpack.save("in.tpk", {"a.b": W, "a": {"b": W + 1}})
     tensorpack.update("in.tpk", {"a": {"b": W + 2}})

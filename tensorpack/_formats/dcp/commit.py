@@ -4,18 +4,16 @@ A rank's file has a name of its own, so it needs no staging. The manifest is the
 """
 
 import os
-import re
 from functools import partial
 
 from tensorpack._base.errors import TensorPackError, refusal
-from tensorpack._formats.dcp.manifest import RANK_FILE_NAME, Manifest, read_manifest, write_manifest
+from tensorpack._base.signatures import RANK_FILE_NAME, STOCK_RANK_FILE_NAME
+from tensorpack._formats.dcp.manifest import Manifest, read_manifest, write_manifest
 from tensorpack._formats.model_path import MANIFEST_NAME, STOCK_LISTING, stock_checksum
 from tensorpack._io.file_set import FileSet
 from tensorpack._io.output import Output
 from tensorpack._io.target import Target
 from tensorpack._io.temporary import is_temporary, remove_if_abandoned
-
-_STOCK_FILE_NAME = re.compile(r"__\d+_\d+\.distcp")
 
 
 def rank_target(manifest: Target, name: str, durable: bool) -> Target:
@@ -28,7 +26,7 @@ def rank_target(manifest: Target, name: str, durable: bool) -> Target:
 def _older_files(names: set[str]) -> list[str]:
     """The files of any checkpoint among these, those that hold its values first."""
     ranks = sorted(filter(RANK_FILE_NAME.fullmatch, names))
-    stock_ranks = sorted(filter(_STOCK_FILE_NAME.fullmatch, names))
+    stock_ranks = sorted(filter(STOCK_RANK_FILE_NAME.fullmatch, names))
     return [*ranks, *stock_ranks, MANIFEST_NAME, STOCK_LISTING]
 
 
@@ -90,5 +88,5 @@ class CheckpointCommit:
         self._files.sync()
         if STOCK_LISTING in names:  # torch's reader would go on giving the older checkpoint.
             self._folder.remove(STOCK_LISTING)
-        self._files.remove_outdated(filter(_STOCK_FILE_NAME.fullmatch, names))
+        self._files.remove_outdated(filter(STOCK_RANK_FILE_NAME.fullmatch, names))
         self._files.remove_outdated(self._older_ranks.union(replaced_ranks) & names)

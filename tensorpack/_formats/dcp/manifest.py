@@ -1,7 +1,6 @@
 """The files of a checkpoint: each rank's, and the manifest. docs/distributed.md defines them."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,8 +26,6 @@ from tensorpack._tpk.tree.table import stored_tree
 from tensorpack._tpk.writing.assemble import write_tensors
 
 # The file of one rank: an ordinary .tpk of its pieces, with its plain values as the tree.
-
-RANK_FILE_NAME = re.compile(r"rank-\d+-[0-9a-f]{16}\.tpk")
 
 
 class ListedFile(NamedTuple):

@@ -9,13 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._tensor.chunks import CHUNK_BYTES
-from tensorpack._tensor.core import Attrs, Tensor, Tensors, read_bytes
-from tensorpack._tensor.orders import arranged
+from tensorpack._tensor.chunks import are_identical
+from tensorpack._tensor.core import Attrs, Tensor, Tensors
 from tensorpack._tensor.transforms.names import aliases
 
 # Takes a name, its old tensor and its new tensor, and gives the attributes that it is to have.
@@ -83,7 +80,7 @@ def _with_old_ties(old: Tensors, new: Tensors) -> dict[str, Tensor]:
         first = result[first_name]
         if first_name == name:
             result[name] = _with_a_tie(tensor)
-        elif _are_equal(first, tensor):
+        elif are_identical(first, tensor):
             result[name] = replace(first, attrs=tensor.attrs)
     return result
 
@@ -102,7 +99,7 @@ def _with_aliases(file: str, new: Tensors, originals: dict[str, str]) -> dict[st
             continue
         first_name, *other_names = given_names
         for name in other_names:
-            if not _are_equal(new[first_name], new[name]):
+            if not are_identical(new[first_name], new[name]):
                 cause = f"{first_name!r} and {name!r} are one tensor, and are given two values"
                 raise refusal("bad_argument", file, cause, "Give only one of them.")
         weight = _with_a_tie(new[first_name])
@@ -114,17 +111,3 @@ def _with_aliases(file: str, new: Tensors, originals: dict[str, str]) -> dict[st
 
 def _with_a_tie(tensor: Tensor) -> Tensor:
     return replace(tensor, tie=object()) if tensor.tie is None else tensor
-
-
-def _are_equal(first: Tensor, second: Tensor) -> bool:
-    """Whether two tensors have the same type, shape and bits."""
-    if first.tie is not None and first.tie == second.tie:
-        return True
-    if (first.dtype, first.shape, first.nbytes) != (second.dtype, second.shape, second.nbytes):
-        return False
-    second = arranged(second, first.order, first.byteorder)
-    for start in range(0, first.nbytes, CHUNK_BYTES):
-        stop = min(start + CHUNK_BYTES, first.nbytes)
-        if not np.array_equal(read_bytes(first, start, stop), read_bytes(second, start, stop)):
-            return False
-    return True

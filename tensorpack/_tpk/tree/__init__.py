@@ -3,5 +3,7 @@
 - `nodes` has the node that a tree is made of, and `labels` a builder for each of SPEC.md's labels.
 - `naming` gives the lazy tensors in a tree their dotted names.
 - `edit` keeps a tree true while its tensors change.
+- `draft` finds and changes values by their paths. `assign` does that for `update`, and `rekey` for
+  the options that rename.
 - `table` turns a tree into bytes, and checks such bytes and turns them back.
 """
