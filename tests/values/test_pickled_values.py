@@ -174,7 +174,7 @@ def through_a_pt(value):
 @pytest.mark.torch
 def test_each_of_torchs_dense_values():
     values = test_with_torch.dense_values(pytest.importorskip("torch"))
-    with warns_of("Split the float4 pairs"):  # as the file's tensor has them
+    with warns_of("Split the float4 pairs", "overlaps another"):  # as the file's tensors are
         assert_same(through_a_pt(values), values)
 
 

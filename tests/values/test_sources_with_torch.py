@@ -56,6 +56,7 @@ def test_a_checkpoint_survives_a_tpk(torch):
     assert [note.names for note in notes] == [("rng.1.1", "args.out", "args.lr", "args")]
 
 
+@pytest.mark.filterwarnings("ignore:.*overlap others")
 def test_torchs_values_come_back_and_need_no_unsafe_load(torch):
     state = torch_values(torch)
     torch.save(state, "values.pt")
