@@ -1,8 +1,9 @@
 """`info`: what a file of any format holds, without reading its values."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from tensorpack._base.names import dotted
 from tensorpack._base.notes import Note, shape_text
@@ -121,6 +122,13 @@ class TreeEntry:
 
 
 @dataclass(frozen=True)
+class CutEntry(TreeEntry):
+    """A list or an array of which `parts` has only the first."""
+
+    hidden_count: int
+
+
+@dataclass(frozen=True)
 class TreeListing:
     """What `info --tree` shows. A file that has only names is shown as a dict of them."""
 
@@ -129,16 +137,18 @@ class TreeListing:
     notes: tuple[Note, ...]
 
 
-def list_tree(path: Location) -> TreeListing:
+def list_tree(path: Location, most_items: int | None = None) -> TreeListing:
+    """A container other than a dict is cut short after `most_items`."""
     with open_source(path, SourceOptions(tree=True)) as source:
         root = source.tree or record_node({name: tensor_node(name) for name in source.tensors})
-        part = _Describer(source.tensors).part(root, "", "")
+        part = _Describer(source.tensors, most_items).part(root, "", "")
         return TreeListing(source.format, part, tuple(source.notes))
 
 
 class _Describer:
-    def __init__(self, tensors: Tensors) -> None:
+    def __init__(self, tensors: Tensors, most_items: int | None) -> None:
         self._tensors = tensors
+        self._most_items = most_items
         self._first_paths: dict[TreeNode, str] = {}
 
     def part(self, node: TreeNode, key: str, path: str) -> TreeEntry:
@@ -151,10 +161,15 @@ class _Describer:
         if node.children and node in self._first_paths:
             return TreeEntry(key, kind, f"the same as {self._first_paths[node]}", None, ())
         self._first_paths[node] = path
-        parts = tuple(
-            self.part(child, step, dotted(path, step)) for step, child in _shown_entries(node)
-        )
+        entries = _dict_entries(node) if node.kind is Kind.DICT else self._first_entries(node)
+        parts = tuple(self.part(child, step, dotted(path, step)) for step, child in entries)
+        hidden_count = len(node.children) - node.first_value() - len(parts)
+        if hidden_count:
+            return CutEntry(key, kind, _container_text(node), None, parts, hidden_count)
         return TreeEntry(key, kind, _container_text(node), None, parts)
+
+    def _first_entries(self, node: TreeNode) -> Iterator[tuple[str, TreeNode]]:
+        return islice(node.entries(), self._most_items)
 
     def _tensor_text(self, node: TreeNode) -> str:
         tensor = self._tensors[node.value]
@@ -165,14 +180,10 @@ class _Describer:
         return f"{label} {dtype} {shape_text(tensor.shape)}".lstrip()
 
 
-def _shown_entries(node: TreeNode) -> list[tuple[str, TreeNode]]:
-    """A container's values with their steps. A key that is a short tuple is shown as written."""
-    entries = list(node.entries())
-    if node.kind is Kind.DICT:
-        for position, (key, value) in enumerate(node.items()):
-            if _is_short_list(key):
-                entries[position] = (_literal(key), value)
-    return entries
+def _dict_entries(node: TreeNode) -> Iterator[tuple[str, TreeNode]]:
+    """A dict's values with their steps. A key that is a short tuple is shown as written."""
+    for (key, value), (step, _) in zip(node.items(), node.entries(), strict=True):
+        yield _literal(key) if _is_short_list(key) else step, value
 
 
 def _container_text(node: TreeNode) -> str:

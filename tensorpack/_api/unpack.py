@@ -29,7 +29,7 @@ from tensorpack._tensor.core import Attrs, Tensors
 from tensorpack._tensor.transforms.cast import float_type
 from tensorpack._tensor.transforms.names import without_constants
 from tensorpack._tpk.tree.edit import outside_tree
-from tensorpack._tpk.tree.nodes import TreeNode, tensor_names
+from tensorpack._tpk.tree.nodes import TreeNode, tensor_names, unpacked
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values
 
@@ -318,7 +318,7 @@ def _write_nested(
     assert write_tree is not None
     value_of = partial(_numpy_value, source, tensors)
     return [
-        *write_tree(target, root, tensors, value_of),
+        *write_tree(target, unpacked(root), tensors, value_of),
         *summarize(_OUTSIDE_THE_TREE, outside_tree(root, tensors)),
         *summarize(_METADATA, source.metadata),
     ]

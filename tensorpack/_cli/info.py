@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import click
 
-from tensorpack._api.info import Listed, Listing, TreeEntry, info, list_tree, outline_of
+from tensorpack._api.info import CutEntry, Listed, Listing, TreeEntry, info, list_tree, outline_of
 from tensorpack._base.notes import shape_text
 from tensorpack._base.text import name_without_secrets
 from tensorpack._cli import output
@@ -175,7 +175,7 @@ _LONGEST_DESCRIPTION = 99
 
 
 def _print_tree(file: str, show_all: bool, as_json: bool) -> None:
-    found = list_tree(file)
+    found = list_tree(file, None if show_all or as_json else _MOST_ITEMS)
     if as_json:
         output.print_json(found)
         return
@@ -186,19 +186,15 @@ def _print_tree(file: str, show_all: bool, as_json: bool) -> None:
 
 
 def _print_parts(holder: TreeEntry, prefix: str, indent: str, show_all: bool) -> None:
-    shown = holder.parts
-    if not show_all and holder.kind != "dict":
-        shown = shown[:_MOST_ITEMS]
-    for part in shown:
+    for part in holder.parts:
         path = prefix + part.key
         text = _shortened(part.description, _LONGEST_DESCRIPTION, show_all)
         if part.tensor not in (None, path):
             text += f", named {part.tensor}"
         output.say(f"{indent}{part.key}: {text}")
         _print_parts(part, f"{path}.", indent + _INDENT, show_all)
-    hidden_count = len(holder.parts) - len(shown)
-    if hidden_count:
-        output.say(f"{indent}and {hidden_count:,} more, which --all lists")
+    if isinstance(holder, CutEntry):
+        output.say(f"{indent}and {holder.hidden_count:,} more, which --all lists")
 
 
 # `tensorpack info --layers`.

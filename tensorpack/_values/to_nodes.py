@@ -3,7 +3,9 @@
 import json
 import reprlib
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -15,17 +17,18 @@ from tensorpack._base.notes import Note, NoteLog, Topic, summarize
 from tensorpack._tensor.core import Tensor
 from tensorpack._tensor.overlaps import PARTED_VIEWS, View, Views
 from tensorpack._tpk.tree import labels
+from tensorpack._tpk.tree.columns import Table, check_limits
 from tensorpack._tpk.tree.nodes import (
     SCALAR_KINDS,
     Kind,
+    PackedNodes,
     TreeNode,
-    dict_node,
+    run_node,
     scalar_node,
 )
-from tensorpack._tpk.tree.table import check_limits
 from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
+from tensorpack._values.bulk import BulkWriter, are_many, are_safe_keys
 from tensorpack._values.context import unsavable
-from tensorpack._values.to_values import MOST_EQUAL_HASHES
 from tensorpack._values.trial import try_keys, try_node
 
 _LONGEST_KEY_SHOWN = 200
@@ -66,6 +69,10 @@ class _Converter:
         self._file = file
         # Each value is kept beside its node, so that its `id` cannot be used again.
         self._done: dict[int, tuple[Any, TreeNode]] = {}
+        # The containers that are in tables, by their `id`s, and the values that keep those alive.
+        self._tables: dict[int, Table] = {}
+        self._numbers: dict[int, int] = {}
+        self._kept: list[Any] = []
         # The step to each value that is being converted, from the root on. An error leaves them.
         self._open: dict[int, _Step] = {}
         self._log = NoteLog()
@@ -90,6 +97,8 @@ class _Converter:
         identity = id(value)
         if identity in self._done:
             return self._done[identity][1]
+        if identity in self._tables:
+            return self._tables[identity].node(self._numbers[identity])
         if identity in self._open:
             self._open[0] = (step, key)  # No value has this `id`.
             raise refusal("bad_argument", None, "contains itself", "Remove the cycle.")
@@ -104,15 +113,16 @@ class _Converter:
         if type(value) in labels.MAPPING_LABELS:
             if type(value) is defaultdict:
                 self._log.add(labels.PLAIN_DICT, self.path())
-            versions = self._versions(value)
-            return labels.mapping(type(value), self._items(value), versions)
+            empty = labels.mapping(type(value), (), self._versions(value))
+            return replace(empty, children=self._keys_and_values(value))
         if type(value) in labels.SEQUENCE_LABELS:
             return self._sequence(value)
         if type(value) is bytearray:
             return labels.byte_array(value)
         if type(value) is matlab.LabelledDict:
-            details = dict_node(self._items(value.details)) if value.details else None
-            return self._tried(dict_node(self._items(value), value.label, details))
+            details = self._convert(dict(value.details)) if value.details else None
+            children = self._keys_and_values(value)
+            return self._tried(TreeNode(Kind.DICT, None, children, value.label, details))
         if isinstance(value, PurePath):
             return _path(value)
         if isinstance(value, np.ndarray | np.generic | np.dtype):
@@ -154,14 +164,39 @@ class _Converter:
         memory = (tensor.device, tensor.untyped_storage().data_ptr())
         self._sharing[memory].append((tensor, list(self._open.values())))
 
-    def _items(self, mapping: Any) -> labels.Items:
-        items = []
-        for key, item in mapping.items():
-            key_node = self.node_of(key, " has a key that")
-            items.append((key_node, self.node_of(item, "[{}]", key)))
-        if not _are_safe_keys(mapping):
-            try_keys((key for key, _ in items), _itself, self.classes)
-        return items
+    def _keys_and_values(self, mapping: Any) -> Sequence[TreeNode]:
+        keys = list(mapping)
+        parts = [*keys, *mapping.values()]
+
+        def node_at(position: int) -> TreeNode:
+            if position < len(keys):
+                return self.node_of(parts[position], " has a key that")
+            return self.node_of(parts[position], "[{}]", keys[position - len(keys)])
+
+        children = self._children(parts, node_at)
+        if not _come_back_distinct(keys, children):
+            try_keys(children[: len(keys)], _itself, self.classes)
+        return children
+
+    def _children(
+        self, parts: Sequence[Any], node_at: Callable[[int], TreeNode]
+    ) -> Sequence[TreeNode]:
+        """The nodes of a container's parts. `node_at` converts one of them."""
+        if not are_many(parts):
+            return tuple(map(node_at, range(len(parts))))
+        writer = BulkWriter(self._file, self._with_nodes)
+        numbers = writer.numbers(parts, len(self._open) + 1)
+        table = writer.finished()
+        taken = dict(compress(writer.numbers_by_id.items(), writer.numbers_by_id.values()))
+        self._numbers.update(taken)
+        self._tables.update(dict.fromkeys(taken, table))
+        self._kept.append(parts)
+        left = np.flatnonzero(numbers == 0).tolist()
+        return PackedNodes(table, numbers.data, {position: node_at(position) for position in left})
+
+    def _with_nodes(self, ids: Set[int]) -> Set[int]:
+        """Those of some containers that have a node, or are getting one."""
+        return (ids & self._done.keys()) | (ids & self._tables.keys()) | (ids & self._open.keys())
 
     def _versions(self, mapping: Any) -> TreeNode | None:
         """A PyTorch state dict has its modules' versions as an attribute. Others are refused."""
@@ -173,26 +208,26 @@ class _Converter:
 
     def _sequence(self, value: Any) -> TreeNode:
         is_set = isinstance(value, set | frozenset)
-        items = list(value)
+        items = list(value) if is_set else value
         if is_set and set(map(type, items)) == {str}:
             items.sort()  # the order of a set of texts changes from one process to the next
         step = " has an item that" if is_set else "[{}]"
+        label = labels.SEQUENCE_LABELS[type(value)]
+        run = run_node(items, label)
+        if run is not None:
+            return run
+        children = self._children(items, lambda at: self.node_of(items[at], step, at))
+        node = TreeNode(Kind.LIST, None, children, label)
+        return self._tried(node) if is_set and not _come_back_distinct(items, children) else node
 
-        def nodes_of(items: Sequence[Any]) -> list[TreeNode]:
-            return [self.node_of(item, step, position) for position, item in enumerate(items)]
 
-        node = labels.sequence(type(value), items, nodes_of)
-        return self._tried(node) if is_set and not _are_safe_keys(items) else node
-
-
-def _are_safe_keys(keys: Collection[Any]) -> bool:
-    """Whether keys are sure to come back as distinct, and with few equal hashes."""
-    types = set(map(type, keys))
-    if types <= {str}:
-        return True
-    return (
-        types <= SCALAR_KINDS.keys() and len(keys) - len(set(map(hash, keys))) < MOST_EQUAL_HASHES
+def _come_back_distinct(keys: Sequence[Any], children: Sequence[TreeNode]) -> bool:
+    """Whether `restore` is sure to take these keys, whose nodes are the first of `children`."""
+    are_packed = type(children) is PackedNodes and min(children.loose, default=len(keys)) >= len(
+        keys
     )
+    are_plain = are_packed or set(map(type, keys)) <= SCALAR_KINDS.keys()
+    return are_plain and are_safe_keys(keys)
 
 
 def _itself(tensor: Tensor) -> Tensor:

@@ -5,18 +5,19 @@ table, which refines that value. So nothing in a file can cause an import or a c
 """
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Hashable, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic
-from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes
-from tensorpack._tpk.tree.table import bad_tree, node_data
+from tensorpack._tpk.tree.columns import Table, contents_of_tree, node_data
+from tensorpack._tpk.tree.nodes import Kind, Label, PackedNodes, TreeNode
+from tensorpack._tpk.tree.rules import bad_tree
 from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
 from tensorpack._values.context import Details, Refine, RestoreOptions, Restoring, expect
 
@@ -49,28 +50,32 @@ def to_values(
     """
     stored_bytes = sum({id(array): array.nbytes for array in arrays.values()}.values())
     spare_bytes = _FREE_BYTES + _MAX_EXPANSION * stored_bytes
-    nodes = all_nodes(root)
-    saved_names = {node.detail("class") for node in nodes if node.label == Label.OBJECT}
+    contents = contents_of_tree(root)
+    labelled = contents.with_each_label()
+    saved_names = {node.detail("class") for node in labelled if node.label == Label.OBJECT}
     classes = objects.by_name(objects.checked_classes(file, options.classes), saved_names)
     restoring = Restoring(file, options, classes, spare_bytes)
     builder = _Builder(arrays, restoring)
-    for node in nodes:
-        try:
-            builder.add(node)
-        except TensorPackError:
-            raise
-        except (ValueError, TypeError, LookupError, OverflowError) as error:
-            raise bad_tree(file, _misfit(node, error)) from error
+    for table, is_used in contents.packed.items():
+        builder.add_packed(table, is_used)
+    for node in contents.loose:
+        builder.add_loose(node)
     return builder.values[root], restoring.log.notes()
 
 
-def _misfit(node: TreeNode, error: Exception) -> str:
-    """Why a node has no value. The error's text may quote the file, so it is made printable."""
+_MISFITS = (ValueError, TypeError, LookupError, OverflowError)
+
+
+def _misfit(file: str, node: TreeNode, error: Exception) -> NoReturn:
+    """Refuse a node that has no value. The error may quote the file, so it is made printable."""
+    if isinstance(error, TensorPackError):
+        raise error
     what = str(node.label) or node.kind.name.lower()
     reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
     if not reason.isprintable():
         reason = repr(reason)
-    return f"a value of the type {what!r:.80} cannot be built: {reason:.200}"
+    problem = f"a value of the type {what!r:.80} cannot be built: {reason:.200}"
+    raise bad_tree(file, problem) from error
 
 
 class _ContentNumbers:
@@ -83,7 +88,13 @@ class _ContentNumbers:
     def of(self, node: TreeNode | None) -> int:
         if node is not None and node not in self._by_node:
             children = tuple(map(self.of, node.children))
-            content = (node.kind, node.label, node_data(node), children, self.of(node.details))
+            content = (
+                node.kind,
+                node.label,
+                node_data(node.kind, node.value),
+                children,
+                self.of(node.details),
+            )
             unused_number = len(self._by_content) + 1
             self._by_node[node] = self._by_content.setdefault(content, unused_number)
         return self._by_node[node]
@@ -93,57 +104,113 @@ class _Builder:
     """Builds each node's value from the values of its parts, which were added before it."""
 
     def __init__(self, arrays: Mapping[str, Array], restoring: Restoring) -> None:
-        self.values: dict[TreeNode, Any] = {}
+        self.values: dict[TreeNode | None, Any] = {None: {}}  # None stands for no details.
+        self._packed_values: dict[Table, list[Any]] = {}  # by the nodes' numbers
         self._arrays = arrays
         self._restoring = restoring
         self._tied_values: dict[Hashable, Any] = {}
         self._numbers = _ContentNumbers()
 
-    def add(self, node: TreeNode) -> None:
-        if node.kind is not Kind.TENSOR:
-            self.values[node] = self._refined(node, self._plain_value(node))
-            return
+    def add_loose(self, node: TreeNode) -> None:
+        try:
+            if node.kind is Kind.TENSOR:
+                self.values[node] = self._tensor_value(node)
+            else:
+                plain = self._plain_value(node, self._child_values(node.children))
+                details = self.values[node.details]
+                self.values[node] = self._refined(plain, node.kind, node.label, details)
+        except _MISFITS as error:
+            _misfit(self._restoring.file, node, error)
+
+    def add_packed(self, table: Table, is_used: Array) -> None:
+        """The scalars are made all at once. There may be millions of lists and dicts, too."""
+        values = table.values(is_used)
+        values[0] = self.values[None]
+        value_of = values.__getitem__
+        label_of = cache(table.value)
+        links = table.links.data
+        numbers = np.flatnonzero(is_used & ((table.kinds > Kind.BYTES.value) | (table.labels > 0)))
+        kinds, labels, details, _, _ = table.columns[:, numbers]
+        link_ranges = map(slice, table.link_stops[numbers - 1].data, table.link_stops[numbers].data)
+        fields = (np.ascontiguousarray(column).data for column in (numbers, kinds, labels, details))
+        list_kind, dict_kind = Kind.LIST.value, Kind.DICT.value
+        try:
+            for number, kind, label, detail, link_range in zip(*fields, link_ranges, strict=True):
+                value: Any = list(map(value_of, links[link_range]))
+                if kind == dict_kind:
+                    value = _dict_of(value, self._restoring)
+                elif kind < list_kind:
+                    value = values[number]
+                elif kind != list_kind:
+                    value = self._plain_value(table.node(number), value)
+                if label:
+                    value = self._refined(value, kind, label_of(label), values[detail])
+                values[number] = value
+        except _MISFITS as error:
+            _misfit(self._restoring.file, table.node(number), error)
+        self._packed_values[table] = values
+        self.values.update({node: values[number] for number, node in table.made.items()})
+
+    def _tensor_value(self, node: TreeNode) -> Any:
         array = self._arrays[node.value]
         self._restoring.tensor_name = str(node.value)  # In a trial it has no name yet.
         tie = (id(array), node.label, self._numbers.of(node.details))
         if tie not in self._tied_values:
-            self._tied_values[tie] = self._refined(node, array)
-        self.values[node] = self._tied_values[tie]
+            details = self.values[node.details]
+            self._tied_values[tie] = self._refined(array, node.kind, node.label, details)
+        return self._tied_values[tie]
 
-    def _plain_value(self, node: TreeNode) -> Any:
+    def _child_values(self, children: Sequence[TreeNode]) -> list[Any]:
+        if type(children) is not PackedNodes:
+            return [self.values[child] for child in children]
+        values = list(map(self._packed_values[children.table].__getitem__, children.numbers))
+        for position, child in children.loose.items():
+            values[position] = self.values[child]
+        return values
+
+    def _plain_value(self, node: TreeNode, children: list[Any]) -> Any:
         if node.kind <= Kind.BYTES:
             return node.value
-        children = [self.values[child] for child in node.children]
         if node.kind is Kind.LIST:
             return children
         if node.kind is Kind.CELL:
             return matlab.cell_array(node.value, children)
         if node.kind is Kind.STRUCT:
             return matlab.struct_array(node.value, node.field_names(), children[1:])
-        keys = children[: len(children) // 2]
-        _check_keys(keys, self._restoring)
-        mapping = dict(zip(keys, children[len(keys) :], strict=True))
-        if len(mapping) < len(keys):
-            raise ValueError("it has one key twice")
-        return mapping
+        return _dict_of(children, self._restoring)
 
-    def _refined(self, node: TreeNode, plain: Any) -> Any:
-        if not node.label:
+    def _refined(self, plain: Any, kind: int, label: str, details: Any) -> Any:
+        if not label:
             return plain
-        if node.label not in _LABELS:
-            self._restoring.note_once(_UNKNOWN_LABELS, repr(node.label))
+        if label not in _LABELS:
+            self._restoring.note_once(_UNKNOWN_LABELS, repr(label))
             return plain
-        refine = _LABELS[node.label].get(node.kind)
+        refine = _LABELS[label].get(kind)
         if refine is None:
-            raise ValueError(f"it is stored as a {node.kind.name.lower()}")
-        details = {} if node.details is None else self.values[node.details]
+            raise ValueError(f"it is stored as a {Kind(kind).name.lower()}")
         if not isinstance(details, dict):
             raise ValueError("its details are not a dict")
         return refine(plain, details, self._restoring)
 
 
+def _dict_of(keys_and_values: list[Any], restoring: Restoring) -> dict[Any, Any]:
+    count = len(keys_and_values) // 2
+    if count > MOST_EQUAL_HASHES:
+        _check_keys(keys_and_values[:count], restoring)
+    try:
+        mapping = dict(zip(keys_and_values, keys_and_values[count:]))  # noqa: B905
+    except TypeError:
+        _check_keys(keys_and_values[:count], restoring)
+        raise
+    if len(mapping) < count:
+        raise ValueError("it has one key twice")
+    return mapping
+
+
 def _check_keys(keys: Collection[Any], restoring: Restoring) -> None:
     """Refuse the keys of a dict, or the items of a set, if Python cannot use them."""
+    if set(map(type, keys)) == {str}:
+        return
     try:
         hashes = list(map(hash, keys))
     except TypeError as error:
@@ -195,14 +262,14 @@ def _dict_subclass(
     return mapping
 
 
-def _on(refine: Refine, *kinds: Kind) -> dict[Kind, Refine]:
+def _on(refine: Refine, *kinds: Kind) -> dict[int, Refine]:
     return dict.fromkeys(kinds, refine)
 
 
 _SCALARS = (Kind.BOOL, Kind.INT, Kind.FLOAT, Kind.COMPLEX, Kind.TEXT, Kind.BYTES)
 
 # For each label, the kinds that it may be on, and the function that refines each.
-_LABELS: dict[str, dict[Kind, Refine]] = {
+_LABELS: dict[str, dict[int, Refine]] = {
     Label.LIST: _on(partial(_container, list), Kind.TENSOR),
     Label.TUPLE: _on(partial(_container, tuple), Kind.LIST, Kind.TENSOR),
     Label.SET: _on(partial(_container, set), Kind.LIST, Kind.TENSOR),

@@ -10,7 +10,14 @@ from typing import Any
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._tensor.core import Tensor, to_array
 from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
-from tensorpack._tpk.tree.nodes import Label, TreeNode, dict_node, scalar_node, tensor_names
+from tensorpack._tpk.tree.nodes import (
+    Label,
+    TreeNode,
+    dict_node,
+    scalar_node,
+    tensor_names,
+    unpacked,
+)
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values
 
@@ -38,6 +45,7 @@ def try_node(
 
     The cause of the error lacks its subject, and the error its file. The caller adds both.
     """
+    node = unpacked(node)
     arrays = {}
     arrays_by_tie: dict[Hashable, Any] = {}
     for name in tensor_names(node):

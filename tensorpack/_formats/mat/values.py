@@ -25,7 +25,7 @@ from tensorpack._tpk.tree.nodes import (
     list_node,
     scalar_node,
     struct_node,
-    struct_steps,
+    struct_step,
     tensor_node,
 )
 
@@ -299,7 +299,8 @@ def _cell_form(shape: Shape, items: Sequence[Any], builder: TreeBuilder) -> Tree
 def _struct_array_form(
     shape: Shape, fields: Sequence[str], items: Sequence[Any], builder: TreeBuilder
 ) -> TreeNode:
-    steps = struct_steps(shape, fields)
+    elements = range(math.prod(shape) if fields else 0)
+    steps = (struct_step(shape, element, field) for element in elements for field in fields)
     nodes = [builder.node(item, step) for item, step in zip(items, steps, strict=True)]
     return struct_node(shape, fields, nodes)
 

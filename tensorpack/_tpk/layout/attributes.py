@@ -106,8 +106,9 @@ def encode_attributes(attrs: Mapping[str, Any]) -> bytes:
             raise ValueError(f"attribute {key!r} {error}") from None
         entries.append((key_bytes, code, value_bytes))
     return b"".join(
-        _ENTRY_START.pack(code, len(key_bytes), len(value_bytes)) + key_bytes + value_bytes
-        for key_bytes, code, value_bytes in sorted(entries)
+        part
+        for key, code, value in sorted(entries)
+        for part in (_ENTRY_START.pack(code, len(key), len(value)), key, value)
     )
 
 
@@ -141,14 +142,14 @@ def _pack_numbers(code: int, numbers: list[Any]) -> bytes:
     return struct.pack(f"<{len(numbers)}{_STRUCT_LETTERS[code]}", *numbers)
 
 
-def decode_attributes(run: bytes) -> tuple[dict[str, AttrValue], list[str]]:
+def decode_attributes(run: bytes | memoryview) -> tuple[dict[str, AttrValue], list[str]]:
     """The attributes in a run, and the keys of the entries whose type is unknown (rule 31)."""
     attrs: dict[str, AttrValue] = {}
     unknown_keys = []
     try:
         for key, code, data in _entries(run):
             if code & ~_LIST_FLAG in _CODE_OF_TYPE.values():
-                attrs[key] = _decode_value(code, data)
+                attrs[key] = _decode_value(code, bytes(data))
             else:
                 unknown_keys.append(key)
     except struct.error:
@@ -158,12 +159,12 @@ def decode_attributes(run: bytes) -> tuple[dict[str, AttrValue], list[str]]:
     return attrs, unknown_keys
 
 
-def split_attributes(run: bytes) -> dict[str, StoredAttribute]:
+def split_attributes(run: bytes | memoryview) -> dict[str, StoredAttribute]:
     """Every entry of a run that `decode_attributes` accepts, whatever its type, undecoded."""
-    return {key: StoredAttribute(code, data) for key, code, data in _entries(run)}
+    return {key: StoredAttribute(code, bytes(data)) for key, code, data in _entries(run)}
 
 
-def _entries(run: bytes) -> Iterator[tuple[str, int, bytes]]:
+def _entries(run: bytes | memoryview) -> Iterator[tuple[str, int, bytes | memoryview]]:
     """Each entry's key, type code and value."""
     entry_start = 0
     previous_key = b""
@@ -174,7 +175,7 @@ def _entries(run: bytes) -> Iterator[tuple[str, int, bytes]]:
         entry_end = value_start + value_size
         if entry_end > len(run):
             raise ValueError("an entry is longer than the space that is left for it")
-        key = run[key_start:value_start]
+        key = bytes(run[key_start:value_start])
         if key <= previous_key or b"\0" in key:
             raise ValueError(f"the key {key!r} is empty, is out of order or holds a NUL")
         yield key.decode(), code, run[value_start:entry_end]

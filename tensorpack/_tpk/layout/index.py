@@ -67,6 +67,7 @@ class Index:
         self.checksums = checksums.view("<u4")
         self._attrs = attrs
         self._attr_bounds: Array | None = None  # built on first use
+        self._stored_metadata: dict[str, StoredAttribute] | None = None  # likewise
         self._frame_tables: dict[int, FrameTable] = {}  # by position, each parsed on first use
 
     def __len__(self) -> int:
@@ -178,7 +179,9 @@ class Index:
 
     def tree_entry(self) -> StoredAttribute | None:
         """The entry of the metadata that holds the file's tree, unchecked."""
-        entry = self.stored_attributes(None).get(TREE_KEY)
+        if self._stored_metadata is None:
+            self._stored_metadata = self.stored_attributes(None)
+        entry = self._stored_metadata.get(TREE_KEY)
         return entry if entry is not None and entry.code == TREE_TYPE else None
 
     def _decode_attributes(self, position: int | None) -> tuple[dict[str, AttrValue], list[str]]:
@@ -189,13 +192,13 @@ class Index:
             cause = f"the attributes of {owner} are invalid ({error})"
             raise invalid("bad_attribute", self.file, cause) from None
 
-    def _attribute_run(self, position: int | None) -> bytes:
+    def _attribute_run(self, position: int | None) -> memoryview:
         if position is None:
-            return self._attrs[: self.header.metadata_size].tobytes()
+            return self._attrs.data[: self.header.metadata_size]
         if self._attr_bounds is None:
             self._attr_bounds = _bounds(self.records["attrs_size"]) + self.header.metadata_size
         start, stop = self._attr_bounds[position : position + 2].tolist()
-        return self._attrs[start:stop].tobytes()
+        return self._attrs.data[start:stop]
 
     def invalid_tensor(self, code: Code, position: int, problem: str) -> TensorPackError:
         """The error for a tensor that breaks a rule. `problem` follows the tensor's name."""

@@ -72,7 +72,7 @@ def without_lost_tensors(root: TreeNode, remaining: Container[str]) -> TreeNode:
 def _with_lost_keys_named(
     node: TreeNode, copies: dict[TreeNode, TreeNode]
 ) -> Mapping[TreeNode, TreeNode]:
-    keys = (key for key, _ in node.items()) if node.kind is Kind.DICT else ()
+    keys = (key for position, key in node.loose_children() if position < node.first_value())
     return ChainMap(
         {key: scalar_node(key.value) for key in keys if copies[key] is _REMOVED}, copies
     )
@@ -107,10 +107,10 @@ def _tensor_nodes(root: TreeNode) -> Iterator[tuple[TreeNode, bool]]:
     parts: set[TreeNode | None] = set()
     for node in reversed(all_nodes(root)):
         parts.add(node.details)
-        if node in parts or node.label in ARRAYS_IN_PARTS:
-            parts.update(node.children)
-        elif node.kind is Kind.DICT:
-            parts.update(key for key, _ in node.items())
+        is_one_value = node in parts or node.label in ARRAYS_IN_PARTS
+        for position, child in node.loose_children():
+            if is_one_value or position < node.first_value():
+                parts.add(child)
         if node.kind is Kind.TENSOR:
             yield node, node in parts
 
@@ -134,10 +134,8 @@ def takes_type_of(node: TreeNode, tensor: Tensor) -> bool:
 
 
 def _with_parts(node: TreeNode, copies: Mapping[TreeNode, TreeNode]) -> TreeNode:
-    if not node.parts():
-        return node
-    details = None if node.details is None else copies[node.details]
-    if node.kind is not Kind.DICT:
-        return replace(node, children=[copies[child] for child in node.children], details=details)
-    items = [(copies[key], copies[value]) for key, value in node.items()]
-    return dict_node((item for item in items if item[1] is not _REMOVED), node.label, details)
+    copy = node.with_copies(copies)
+    if copy.kind is not Kind.DICT or _REMOVED not in copy.parts():
+        return copy
+    items = (item for item in copy.items() if item[1] is not _REMOVED)
+    return dict_node(items, copy.label, copy.details)

@@ -1,15 +1,14 @@
 """Give each lazy tensor in a tree the dotted name of its path."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tensorpack._base.errors import refusal
 from tensorpack._base.names import UniqueNames
 from tensorpack._tensor.core import Tensor
 from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
+from tensorpack._tpk.tree.columns import ROW_SIZE, check_limits
 from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
-from tensorpack._tpk.tree.nodes import Kind, TreeNode, all_nodes
-from tensorpack._tpk.tree.table import ROW_SIZE, check_limits
+from tensorpack._tpk.tree.nodes import TreeNode, all_nodes
 
 ROOT_NAME = "value"  # of a tensor that has no path, because it is the whole tree
 
@@ -73,21 +72,22 @@ class _Namer:
             self.tensors[value] = node.value
         children = self._children(node, prefix)
         details = None if node.details is None else self.copy(node.details, prefix)
-        copy = replace(node, value=value, children=children, details=details)
+        copy = node.with_parts(children, details)
+        copy.value = value
         if node.label in ARRAYS_IN_PARTS:
             self._arrays[node] = copy
         return copy
 
-    def _children(self, node: TreeNode, prefix: str) -> list[TreeNode]:
-        """A dict's keys or a struct array's field names come first, and then the values."""
-        keys = []
-        values = []
-        for position, (step, value) in enumerate(node.entries()):
-            if node.kind is Kind.DICT:
-                keys.append(self.copy(node.children[position], f"{prefix}{position}.key."))
-            values.append(self.copy(value, f"{prefix}{step}."))
-        field_names = node.children[:1] if node.kind is Kind.STRUCT else ()
-        return [*field_names, *keys, *values]
+    def _children(self, node: TreeNode, prefix: str) -> dict[int, TreeNode]:
+        children = dict(node.loose_children())
+        first_value = node.first_value()
+        to_copy = [position for position, child in children.items() if child in self._to_copy]
+        if to_copy and to_copy[0] < first_value:  # A key is named just before its value.
+            to_copy.sort(key=lambda position: position % first_value)
+        for position in to_copy:
+            step = f"{position}.key" if position < first_value else node.step_to(position)
+            children[position] = self.copy(children[position], f"{prefix}{step}.")
+        return children
 
 
 def _valid_name(path: str) -> str:

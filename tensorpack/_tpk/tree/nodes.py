@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from tensorpack._base.names import key_text
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import Shape, Tensor
 
+if TYPE_CHECKING:
+    from tensorpack._tpk.tree.columns import Table
+
 MAX_DEPTH = 100
 MAX_EXPANDED_SIZE = 1 << 30  # of the table, if a shared node were written out at each place
 
 # From these lengths on, a run of numbers or of bytes is stored as a tensor, outside the index.
-_SHORTEST_RUN = 64
-_SHORTEST_BYTE_RUN = 1024
+SHORTEST_RUN = 64
+SHORTEST_BYTE_RUN = 1024
 _RUN_TYPES: dict[type, str] = {bool: "bool", int: "int64", float: "float64"}
 
 
@@ -101,16 +104,26 @@ class TreeNode:
 
         The step is a position, a field, or a key's text. A key with no text has its position.
         """
+        for position in range(self.first_value(), len(self.children)):
+            yield self.step_to(position), self.children[position]
+
+    def first_value(self) -> int:
+        """Where the values start among the children, after any keys or field names."""
         if self.kind is Kind.DICT:
-            for position, (key, value) in enumerate(self.items()):
-                step = key.key_text()
-                yield str(position) if step is None else step, value
-        elif self.kind is Kind.STRUCT:
-            steps = struct_steps(self.value, self.field_names())
-            yield from zip(steps, self.children[1:], strict=True)
-        else:
-            for position, value in enumerate(self.children):
-                yield str(position), value
+            return len(self.children) // 2
+        return int(self.kind is Kind.STRUCT)
+
+    def step_to(self, position: int) -> str:
+        """The step to the value that has this position among the children."""
+        index = position - self.first_value()
+        if self.kind is Kind.DICT:
+            step = self.children[index].key_text()
+            return str(index) if step is None else step
+        if self.kind is Kind.STRUCT:
+            names = self.children[0].children
+            element, field = divmod(index, len(names))
+            return struct_step(self.value, element, names[field].value)
+        return str(index)
 
     def key_text(self) -> str | None:
         """This node as a step of a name, if it is a scalar or a tuple of scalars."""
@@ -142,11 +155,73 @@ class TreeNode:
         node = self.detail_node(key)
         return node.value if node is not None and node.kind <= Kind.BYTES else None
 
+    def loose_children(self) -> Iterable[tuple[int, "TreeNode"]]:
+        """The children that are not packed, with their positions. No other holds a tensor."""
+        if type(self.children) is PackedNodes:
+            return self.children.loose.items()
+        return enumerate(self.children)
+
     def parts(self) -> Sequence["TreeNode"]:
-        """The nodes that this node refers to."""
-        if self.details is None:
-            return self.children
-        return (*self.children, self.details)
+        """The loose children, and the details."""
+        children = self.children
+        if type(children) is PackedNodes:
+            children = list(children.loose.values())
+        return children if self.details is None else (*children, self.details)
+
+    def with_parts(self, children: dict[int, "TreeNode"], details: "TreeNode | None") -> "TreeNode":
+        """A copy with other parts. `children` has one for each of `loose_children`, in order."""
+        new: Sequence[TreeNode]
+        if type(self.children) is PackedNodes:
+            new = PackedNodes(self.children.table, self.children.numbers, children)
+        else:
+            new = tuple(children.values())
+        return TreeNode(self.kind, self.value, new, self.label, details)
+
+    def with_copies(self, copies: Mapping["TreeNode", "TreeNode"]) -> "TreeNode":
+        """This node, with the copy of each of its parts in that part's place."""
+        children = {position: copies[child] for position, child in self.loose_children()}
+        if not children and self.details is None:
+            return self
+        return self.with_parts(children, None if self.details is None else copies[self.details])
+
+
+class PackedNodes(Sequence[TreeNode]):
+    """A container's children, which stay rows of a table until they are asked for.
+
+    So work on a tree's tensors costs nothing for its plain values. The `loose` children are objects
+    in any case: those that hold tensors, and those that the table lacks.
+    """
+
+    __slots__ = ("_loose", "numbers", "table")
+
+    def __init__(
+        self, table: "Table", numbers: memoryview, loose: dict[int, TreeNode] | None = None
+    ) -> None:
+        self.table = table
+        self.numbers = numbers
+        self._loose = loose
+
+    @property
+    def loose(self) -> dict[int, TreeNode]:
+        """By their positions."""
+        if self._loose is None:
+            positions = self.table.is_loose.take(self.numbers).nonzero()[0].tolist()
+            self._loose = {position: self[position] for position in positions}
+        return self._loose
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @overload
+    def __getitem__(self, index: int) -> TreeNode: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[TreeNode]: ...
+    def __getitem__(self, index: int | slice) -> TreeNode | list[TreeNode]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        number = self.numbers[index]
+        loose = self._loose and self._loose.get(index % len(self))
+        return loose or self.table.node(number)
 
 
 SCALAR_KINDS: dict[type, Kind] = {
@@ -164,7 +239,7 @@ def scalar_node(value: bool | int | float | complex | str | bytes | None) -> Tre
     """The node of a value whose type is exactly one of `SCALAR_KINDS`."""
     if isinstance(value, str) and not is_unicode(value):
         return TreeNode(Kind.BYTES, value.encode(errors="surrogatepass"), label=Label.STR)
-    if isinstance(value, bytes) and len(value) >= _SHORTEST_BYTE_RUN:
+    if isinstance(value, bytes) and len(value) >= SHORTEST_BYTE_RUN:
         return _run(np.frombuffer(value, np.uint8), Label.BYTES)
     return TreeNode(SCALAR_KINDS[type(value)], value)
 
@@ -189,9 +264,9 @@ def list_node(items: Iterable[TreeNode], label: str = "") -> TreeNode:
 
 def run_node(numbers: Sequence[Any], label: str = "") -> TreeNode | None:
     """A long list of Python numbers of one type as a tensor. Any other list gives None."""
-    if len(numbers) < _SHORTEST_RUN or type(numbers[0]) not in _RUN_TYPES:
+    if len(numbers) < SHORTEST_RUN or type(numbers[0]) not in _RUN_TYPES:
         return None
-    if len(set(map(type, numbers))) > 1:
+    if type(numbers[-1]) is not type(numbers[0]) or len(set(map(type, numbers))) > 1:
         return None
     try:
         array = np.array(numbers, _RUN_TYPES[type(numbers[0])])
@@ -248,16 +323,13 @@ def struct_node(shape: Shape, fields: Iterable[str], values: Iterable[TreeNode])
     return TreeNode(Kind.STRUCT, shape, (names, *values))
 
 
-def struct_steps(shape: Shape, fields: Sequence[str]) -> Iterable[str]:
-    """The step to each value of a struct array. A lone struct needs no number before its field."""
-    count = math.prod(shape) if fields else 0
-    if count == 1:
-        return fields
-    return (f"{element}.{field}" for element in range(count) for field in fields)
+def struct_step(shape: Shape, element: int, field: str) -> str:
+    """The step to a value of a struct array. A lone struct needs no number before its field."""
+    return field if math.prod(shape) == 1 else f"{element}.{field}"
 
 
 def all_nodes(root: TreeNode) -> list[TreeNode]:
-    """Each node once, after the nodes that it refers to. The root is last."""
+    """Each node that is not packed, once, after those that it refers to. The root is last."""
     ordered = []
     seen = {root}
     stack = [(root, iter(root.parts()))]
@@ -277,6 +349,22 @@ def all_nodes(root: TreeNode) -> list[TreeNode]:
     return ordered
 
 
+def unpacked(root: TreeNode) -> TreeNode:
+    """The same tree with no packed node, for work on its parts that must not cost a whole table."""
+    copies: dict[TreeNode, TreeNode] = {}
+
+    def copy(node: TreeNode) -> TreeNode:
+        if not node.children and node.details is None:
+            return node
+        if node not in copies:
+            details = None if node.details is None else copy(node.details)
+            children = tuple(map(copy, node.children))
+            copies[node] = TreeNode(node.kind, node.value, children, node.label, details)
+        return copies[node]
+
+    return copy(root)
+
+
 def tensor_names(root: TreeNode) -> list[str]:
     """The names of the tensors that a tree refers to, each once."""
     names = (node.value for node in all_nodes(root) if node.kind is Kind.TENSOR)
@@ -287,10 +375,6 @@ def replace_tensors(root: TreeNode, change: Callable[[TreeNode], TreeNode]) -> T
     """A copy of a tree in which each tensor's node is what `change` makes of it."""
     copies: dict[TreeNode, TreeNode] = {}
     for node in all_nodes(root):
-        copy = node
-        if node.parts():
-            children = tuple(copies[child] for child in node.children)
-            details = None if node.details is None else copies[node.details]
-            copy = replace(node, children=children, details=details)
+        copy = node.with_copies(copies)
         copies[node] = change(copy) if node.kind is Kind.TENSOR else copy
     return copies[root]
