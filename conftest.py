@@ -13,7 +13,7 @@ import tensorpack
 
 ROOT = Path(__file__).parent
 EXAMPLE_MODEL = ROOT / "fixtures/sources/onnx/torch_export_legacy_grouped_conv.onnx"
-TORCH_MODULES = (ROOT / "tensorpack/torch.py", ROOT / "tensorpack/distributed")
+TORCH_MODULES = (ROOT / "tensorpack/torch", ROOT / "tensorpack/distributed")
 OPT_IN_MARKERS = ("torch", "network", "large")
 
 # Every test is in exactly one part, and noxfile.py has a session for each part. A test with the

@@ -1,14 +1,17 @@
 """`tensorpack.torch`, on small modules and on two published models."""
 
+import io
 import tracemalloc
 from dataclasses import dataclass
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tensorpack
-from tensorpack.torch import load_file, load_model, save_file, save_model
+from tensorpack._tensor import slabs
+from tensorpack.torch import load_file, load_model, safe_open, save_file, save_model
 from tests.formats.pytorch.test_pytorch_with_torch import TYPES, random_tensor, torch_facts
 from tests.support import refused
 from tests.values.same import assert_same
@@ -214,3 +217,148 @@ def test_a_pickled_modules_buffer_outside_its_state_dict_is_loaded(torch, tmp_pa
     torch.save(saved, tmp_path / "m.pt")
     assert load_model(fresh, tmp_path / "m.pt") == ([], [])
     assert fresh.mean.tolist() == [1, 1]
+
+
+# Loading with no second copy, and from mappings.
+
+
+def network(torch, seed):
+    torch.manual_seed(seed)
+    model = torch.nn.Sequential(
+        torch.nn.Linear(30, 40), torch.nn.BatchNorm1d(40), torch.nn.GRU(40, 2)
+    )
+    model[1].running_mean.normal_()
+    return model
+
+
+def written(torch, model, path):
+    """A model's state in the format that `path` names."""
+    if path.suffix == ".pt":
+        torch.save(model.state_dict(), path)
+    elif path.suffix == ".safetensors":
+        pytest.importorskip("safetensors.torch").save_file(model.state_dict(), path)
+    else:
+        save_model(model, path, compress=path.stem == "small")
+    return path
+
+
+FILES = ["model.tpk", "small.tpk", "model.pt", "model.safetensors"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("how", ["copy", "cast", "assign", "map", "meta", "url", "file object"])
+def test_every_way_of_loading_gives_the_saved_model(torch, tmp_path, monkeypatch, name, how):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1000)
+    saved, model = network(torch, 0), network(torch, 1)
+    where = written(torch, saved, tmp_path / name)
+    if how == "url":
+        pytest.importorskip("fsspec").filesystem("memory").pipe(name, where.read_bytes())
+    where = {"url": f"memory://{name}", "file object": io.BytesIO(where.read_bytes())}.get(
+        how, where
+    )
+    model = model.to({"meta": "meta", "cast": torch.float64}.get(how, "cpu"))
+    weight = model[0].weight
+    assign = how in ("assign", "map")
+    assert load_model(model, where, assign=assign, mmap=how == "map") == ([], [])
+    assert (model[0].weight is weight) == (not assign and how != "meta")
+    expected = saved.double() if how == "cast" else saved
+    assert state(model.state_dict()) == state(expected.state_dict())
+    inputs = torch.ones(3, 30, dtype=model[0].weight.dtype)
+    assert torch.equal(model(inputs)[0], expected(inputs)[0])
+    assert all(parameter.requires_grad for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("name", ["model.tpk", "small.tpk", "model.pt"])
+@pytest.mark.parametrize("options", [{}, {"assign": True, "mmap": True}], ids=str)
+def test_damage_leaves_the_model_untouched(torch, tmp_path, name, options):
+    saved, model = network(torch, 0), network(torch, 1)
+    path = written(torch, saved, tmp_path / name)
+    data = bytearray(path.read_bytes())
+    data[data.rindex(saved[2].bias_hh_l0.detach().numpy().tobytes())] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(tensorpack.TensorPackError, match=r"damaged|checksum"):
+        load_model(model, path, **options)
+    assert state(model.state_dict()) == state(network(torch, 1).state_dict())
+
+
+@pytest.mark.parametrize("tied_in_file", [True, False])
+@pytest.mark.parametrize("tied", [True, False])
+def test_assigning_keeps_the_models_own_ties(torch, tmp_path, tied, tied_in_file):
+    weight = torch.ones(5, 3)
+    second = weight if tied_in_file else weight.clone()
+    save_file({"0.weight": weight, "1.weight": second}, tmp_path / "m.tpk")
+    model = language_model(torch, tied)
+    load_model(model, tmp_path / "m.tpk", assign=True, mmap=True)
+    assert (model[0].weight is model[1].weight) == tied
+    assert (model[0].weight.data_ptr() == model[1].weight.data_ptr()) == tied
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_a_modules_own_way_of_loading_is_followed(torch, tmp_path, device):
+    def from_old_name(module, state, prefix, *_):
+        state[f"{prefix}weight"] = state.pop(f"{prefix}kernel").T
+
+    model = torch.nn.Sequential(torch.nn.Linear(2, 3, device=device))
+    model[0].register_load_state_dict_pre_hook(from_old_name)
+    kernel = torch.arange(6.0).reshape(2, 3)
+    save_file({"0.kernel": kernel, "other": kernel + 1}, tmp_path / "m.tpk")
+    assert load_model(model, tmp_path / "m.tpk", strict=False) == (["0.bias"], ["other"])
+    assert torch.equal(model[0].weight, kernel.T)
+    assert model[0].bias.device.type == device
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_mapped_tensor_is_writable_and_the_file_stays(torch, tmp_path, name):
+    saved = network(torch, 0)
+    path = written(torch, saved, tmp_path / name)
+    before = path.read_bytes()
+    tensors = load_file(path, names="0.weight", mmap=True)
+    assert state(tensors) == state({"0.weight": saved[0].weight.detach()})
+    tensors["0.weight"].zero_()
+    assert path.read_bytes() == before
+    with refused("bad_argument", "mmap=True"):
+        load_file(io.BytesIO(before), mmap=True)
+    with refused("not_found", "0.weight"):
+        load_file(path, names=["weight"])
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_safe_open_reads_tensors_and_slices_of_any_source(torch, tmp_path, name):
+    saved = network(torch, 0).bfloat16()
+    weight = saved[0].weight.detach()
+    with safe_open(written(torch, saved, tmp_path / name)) as file:
+        assert (sorted(file.keys()), file.metadata()) == (sorted(saved.state_dict()), {})
+        assert torch_facts(file.get_tensor("0.weight")) == torch_facts(weight)
+        part = file.get_slice("0.weight")
+        assert (part.get_shape(), part.get_dtype()) == ([40, 30], "BF16")
+        for index in (np.s_[2:9:3], np.s_[:, 5], np.s_[..., -2:], np.s_[1, 2]):
+            assert torch_facts(part[index]) == torch_facts(weight[index])
+    assert safe_open(tmp_path / name, "np").get_tensor("0.bias").dtype == ml_dtypes.bfloat16
+    with refused("bad_argument", "flax"):
+        safe_open(tmp_path / name, "flax")
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "most_megabytes"),
+    [
+        *((name, "load_model(model, path)", 40) for name in FILES),
+        ("model.tpk", "load_model(model, path, assign=True, mmap=True)", 1),
+        ("model.safetensors", "load_file(path, mmap=True)", 1),
+        ("model.tpk", "tensorpack.restore(path, mmap=True)", 1),
+        ("model.tpk", "load_file(path, 'meta')", 80),
+        ("model.tpk", "tensorpack.restore(path, device='meta')", 80),
+    ],
+)
+def test_no_second_copy_is_held(torch, tmp_path, monkeypatch, name, call, most_megabytes):
+    monkeypatch.setattr("tensorpack._io.local.cores", lambda: 1)
+    model = torch.nn.ParameterList([torch.ones(size, 1000, 250) for size in (60, 30, *[4] * 20)])
+    path = written(torch, model, tmp_path / name)
+    run = partial(eval, call, globals(), {"model": model, "path": path})
+    run()  # This does the imports.
+    tracemalloc.start()
+    try:
+        run()
+        assert tracemalloc.get_traced_memory()[1] < most_megabytes * 1e6  # of 170
+    finally:
+        tracemalloc.stop()

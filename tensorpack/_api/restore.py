@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tensorpack._base.dtypes import Array
-from tensorpack._base.errors import TensorPackError, refusal
+from tensorpack._base.dtypes import STRING
+from tensorpack._base.errors import TensorPackError, not_found, refusal, reworded
 from tensorpack._base.notes import Note, Topic, summarize, warn_of
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
+from tensorpack._tpk.tree.choose import chosen_part, is_within
 from tensorpack._tpk.tree.draft import Draft
 from tensorpack._tpk.tree.edit import outside_tree
 from tensorpack._tpk.tree.labels import torch_tensor
@@ -28,6 +29,8 @@ _OUTSIDE_THE_TREE = Topic(
 def restore(
     path: Location,
     *,
+    only: str | Iterable[str] | None = None,
+    mmap: bool = False,
     device: Any = None,
     numpy: bool = False,
     classes: Iterable[type] = (),
@@ -37,6 +40,10 @@ def restore(
 
     A PyTorch checkpoint, a pickle, a Torch7 table, a MAT file or an .npz gives its own nesting. A
     file that has none, such as a .tpk with no tree, gives a flat dict.
+
+    `only` takes dotted paths, and reads nothing else. The nesting stays, so `only="step"` gives
+    `{"step": 7}`. `mmap=True` gives writable views of a local file, wherever its bytes allow. No
+    write reaches the file.
 
     Torch tensors come back on `device`, or on the CPU. `numpy=True` gives arrays in their place,
     and never imports torch. A named tuple, a dataclass or a Namespace comes back as its class if
@@ -49,11 +56,17 @@ def restore(
     """
     with open_source(path, SourceOptions(storage_options=storage_options, tree=True)) as source:
         options = _checked_options(source.name, device, numpy, classes)
+        paths = None if only is None else [only] if isinstance(only, str) else list(only)
         if source.tree is None:
-            value, notes = _flat(source.name, source.arrays(None), options)
+            value, notes = _flat(source, paths, mmap, options)
+        elif paths is None:
+            value, notes = _value_of(source, source.tree, mmap, options)
+            notes += _notes_on_other_tensors(source, source.tree)
         else:
-            value, notes = _nested(source, source.tree, options)
-    warn_of(source.name, source.losses_among(None) + notes)
+            root, found = chosen_part(source.tree, paths)
+            _check_found(source, paths, found, (step for step, _ in source.tree.entries()))
+            value, notes = _value_of(source, root, mmap, options)
+    warn_of(source.name, _losses_within(source, paths) + notes)
     return value
 
 
@@ -67,8 +80,7 @@ def restore_paths(
         draft = Draft(source.tree)
         nodes = {path: draft.node_at(path) for path in paths}
         wanted = record_node({path: node for path, node in nodes.items() if node is not None})
-        arrays = source.arrays(tensor_names(wanted))
-        values, notes = to_values(source.name, wanted, arrays, options)
+        values, notes = _value_of(source, wanted, False, options)
     warn_of(source.name, notes)
     return dict(values)
 
@@ -85,27 +97,62 @@ def _checked_options(
     return RestoreOptions(device, numpy, objects.checked_classes(file, classes))
 
 
-def _nested(source: Source, root: TreeNode, options: RestoreOptions) -> tuple[Any, list[Note]]:
+def _value_of(
+    source: Source, root: TreeNode, mmap: bool, options: RestoreOptions
+) -> tuple[Any, list[Note]]:
     """A tree's value, and notes on the parts that could not be given as the tree has them."""
-    arrays = source.arrays(tensor_names(root))
+    feed = source.feed(tensor_names(root), mmap=mmap, in_batches=_leaves_the_host(options))
     try:
-        value, notes = to_values(source.name, root, arrays, options)
+        return to_values(source.name, root, feed, options)
     except TensorPackError as error:
         if error.code != "bad_tree" or source.format == "tpk":
             raise
         raise source.error(error.cause) from error  # The tree is only our reading of the file.
 
-    if len(arrays) < len(source.names()):
-        notes += summarize(_OUTSIDE_THE_TREE, outside_tree(root, source.listed))
-    return value, notes
+
+def _leaves_the_host(options: RestoreOptions) -> bool:
+    return options.device is not None and str(options.device) != "cpu"
 
 
-def _flat(file: str, arrays: dict[str, Array], options: RestoreOptions) -> tuple[Any, list[Note]]:
+def _flat(
+    source: Source, paths: list[str] | None, mmap: bool, options: RestoreOptions
+) -> tuple[Any, list[Note]]:
     """Arrays by name. A caller who names a device wants torch tensors, which hold no strings."""
-    if options.device is None:
-        return arrays, []
-    nodes = {
-        name: tensor_node(name) if array.dtype == object else torch_tensor(tensor_node(name))
-        for name, array in arrays.items()
-    }
-    return to_values(file, record_node(nodes), arrays, options)
+    names = source.names()
+    if paths is not None:
+        found = {path for path in paths if any(is_within(name, path) for name in names)}
+        _check_found(source, paths, found, ())
+        names = [name for name in names if any(is_within(name, path) for path in paths)]
+    if options.device is None and not mmap:
+        return source.arrays(None if paths is None else names), []
+    nodes = {}
+    for name, tensor in source.lazy(names).items():
+        is_torch = options.device is not None and tensor.dtype is not STRING
+        nodes[name] = torch_tensor(tensor_node(name)) if is_torch else tensor_node(name)
+    return _value_of(source, record_node(nodes), mmap, options)
+
+
+def _check_found(source: Source, paths: list[str], found: set[str], keys: Iterable[str]) -> None:
+    for path in paths:
+        if path not in found:
+            error = not_found(source.name, path, [*keys, *source.names()])
+            raise reworded(error, cause=f"no value has the path {path!r}")
+
+
+def _notes_on_other_tensors(source: Source, root: TreeNode) -> list[Note]:
+    if len(tensor_names(root)) == len(source.names()):
+        return []
+    return summarize(_OUTSIDE_THE_TREE, outside_tree(root, source.listed))
+
+
+def _losses_within(source: Source, paths: list[str] | None) -> list[Note]:
+    losses = source.losses_among(None)
+    if paths is None:
+        return losses
+    return [
+        note
+        for note in losses
+        if any(
+            is_within(name, path) or is_within(path, name) for name in note.names for path in paths
+        )
+    ]

@@ -24,8 +24,8 @@ from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, PathLike, StorageOptions, name_of, open_input
 from tensorpack._io.target import Target
 from tensorpack._source.source import Source, SourceOptions
-from tensorpack._tensor.batches import read_all
 from tensorpack._tensor.core import Attrs, Tensors
+from tensorpack._tensor.feed import Feed
 from tensorpack._tensor.transforms.cast import float_type
 from tensorpack._tensor.transforms.names import without_constants
 from tensorpack._tpk.tree.edit import outside_tree
@@ -327,6 +327,5 @@ def _write_nested(
 def _numpy_value(source: Source, tensors: Tensors, node: TreeNode) -> Any:
     """What `restore` would make of a part of the tree, with `numpy=True`."""
     needed = {name: tensors[name] for name in tensor_names(node)}
-    arrays = read_all(needed, source.file.workers)
-    value, _ = to_values(source.name, node, arrays, RestoreOptions(numpy=True))
+    value, _ = to_values(source.name, node, Feed(needed), RestoreOptions(numpy=True))
     return value

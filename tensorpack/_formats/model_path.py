@@ -47,9 +47,10 @@ _MODEL_FILES = (
 _SHARD = re.compile(r"(?P<stem>.+)-\d+-of-0*(?P<count>\d+)(?P<extension>\.safetensors|\.bin)")
 _INDEX = ".index.json"  # what an index adds to the name of the whole file
 _USUAL_WHOLE = "model.safetensors"
+_PACKED_MODEL = "model.tpk"
 _NAMES_SHOWN = 3
 
-# Says whether a whole file and an index, by their locations, are both usable and yet differ.
+# Says whether two forms of a model, by their locations, are both usable and yet differ.
 Disagree = Callable[[str, str], bool]
 
 
@@ -79,7 +80,15 @@ def _model_in(folder: Folder, disagree: Disagree) -> Input:
             return folder
         if found:
             chosen = _the_one_model(folder, found, storage_options)
-            return folder.open(_current_form(folder, chosen, disagree))
+            whole = chosen.removesuffix(_INDEX)
+            chosen = (
+                _unless_stale(folder, whole, chosen, disagree) if whole in folder.names else chosen
+            )
+            if _PACKED_MODEL in folder.names:
+                chosen = _unless_stale(folder, chosen, _PACKED_MODEL, disagree)
+            return folder.open(chosen)
+    if _PACKED_MODEL in folder.names:
+        return folder.open(_PACKED_MODEL)
     refuse_unfinished_checkpoint(folder)
     cause = "this is a folder, with no model that tensorpack knows by its name"
     raise refusal("bad_argument", folder.name, cause, "Give the path of one file.")
@@ -98,22 +107,21 @@ def _whole_of(name: str) -> str | None:
     return None if shard is None else shard["stem"] + shard["extension"]
 
 
-def _current_form(folder: Folder, chosen: str, disagree: Disagree) -> str:
-    """As in `from_pretrained`, a whole file goes before its index. But not if it may be stale."""
-    whole = chosen.removesuffix(_INDEX)
-    if whole == chosen or whole not in folder.names:
-        return chosen
-    whole_time = folder.time_of_change(whole)
-    index_time = folder.time_of_change(chosen)
-    is_whole_newer = whole_time is not None and index_time is not None and whole_time >= index_time
-    if not is_whole_newer and disagree(folder.location_of(whole), folder.location_of(chosen)):
+def _unless_stale(folder: Folder, usual: str, other: str, disagree: Disagree) -> str:
+    """Of two forms of a model, the one that `from_pretrained` loads. But not if it may be stale."""
+    if usual == other:
+        return usual
+    usual_time = folder.time_of_change(usual)
+    other_time = folder.time_of_change(other)
+    is_newer = usual_time is not None and other_time is not None and usual_time >= other_time
+    if not is_newer and disagree(folder.location_of(usual), folder.location_of(other)):
         cause = (
-            f"{whole} and the shards of {chosen} hold different weights, and from_pretrained "
-            "would load the first although the shards may be newer"
+            f"{usual} and {other} stand for different weights, and from_pretrained would load "
+            "the first although the second may be newer"
         )
         advice = "Remove the older of the two, or give the path of one."
         raise refusal("bad_argument", folder.name, cause, advice)
-    return whole
+    return usual
 
 
 def checkpoint_listing(folder: Folder) -> str | None:

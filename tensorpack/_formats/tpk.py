@@ -1,6 +1,7 @@
 """A .tpk as a source."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError
@@ -68,6 +69,18 @@ class _TpkSource(Source):
 
     def arrays(self, names: Sequence[str] | None) -> dict[str, Array]:
         return self._tpk.load(names)
+
+    def lazy(self, names: Sequence[str]) -> Mapping[str, Tensor]:
+        return dict(zip(names, map(self._tpk.tensor, self._tpk.entries(names)), strict=True))
+
+    def take(self, tensor: Tensor, index: Any) -> Any:
+        return self._tpk.take(tensor, index)
+
+    def views(self, names: Sequence[str]) -> dict[str, Array]:
+        return self._tpk.private_views(names)
+
+    def check(self, names: Sequence[str]) -> None:
+        self._tpk.verify_stored(names)
 
     def inventory(self) -> Inventory:
         infos = {name: self._tpk.info(entry) for name, entry in self._tpk.named_entries()}

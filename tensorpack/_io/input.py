@@ -121,10 +121,13 @@ class Input(ABC):
         """A buffered, seekable file object with a position of its own, for parsers."""
         return io.BufferedReader(_Stream(self), _STREAM_BUFFER)
 
-    def map(self) -> mmap.mmap:
-        """A read-only mapping of the whole file."""
+    def map(self, *, private: bool = False) -> mmap.mmap:
+        """A mapping of the whole file. It is read-only, or keeps what is written to itself."""
+        raise self.not_local_error()
+
+    def not_local_error(self) -> TensorPackError:
         cause = "only a path to a local file can be mapped"
-        raise refusal("bad_argument", self.name, cause, "Drop mmap=True.")
+        return refusal("bad_argument", self.name, cause, "Drop mmap=True.")
 
     def close(self) -> None:
         self.closed = True

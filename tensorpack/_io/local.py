@@ -111,11 +111,12 @@ class LocalInput(Input):
         blob = hub_blob(self.path)
         return blob.name if blob is not None and _SHA256.fullmatch(blob.name) else None
 
-    def map(self) -> mmap.mmap:
+    def map(self, *, private: bool = False) -> mmap.mmap:
         self.check_open()
         with system_calls(self.name, "read"), self._opened() as file:
             self._check_unchanged(file)
-            return mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ)
+            access = mmap.ACCESS_COPY if private else mmap.ACCESS_READ
+            return mmap.mmap(file.fileno(), self.size, access=access)
 
     def close(self) -> None:
         super().close()

@@ -3,22 +3,26 @@
 import os
 import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from tensorpack._base.dtypes import Array
-from tensorpack._base.errors import Code, TensorPackError, not_found, refusal, reworded
+from tensorpack._base.errors import Code, FileError, TensorPackError, not_found, refusal, reworded
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, NoteLog, Topic
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.local import LocalInput, hub_blob
-from tensorpack._io.locate import StorageOptions, open_input
+from tensorpack._io.locate import StorageOptions, is_url, open_input
+from tensorpack._source.in_place import file_of, views_in_files
 from tensorpack._source.names import valid_name, valid_text
 from tensorpack._tensor.batches import read_all
 from tensorpack._tensor.core import AttrValue, Shape, Tensor
+from tensorpack._tensor.feed import Feed
+from tensorpack._tensor.slabs import slabs
+from tensorpack._tensor.views import take
 from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, as_value
 from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
 from tensorpack._tpk.layout.plan import check_shape
@@ -174,6 +178,54 @@ class Source:
     def arrays(self, names: Sequence[str] | None) -> dict[str, Array]:
         """The values of `chosen`, read on threads. Tied names get one array."""
         return read_all(self.chosen(names), self.file.workers)
+
+    def lazy(self, names: Sequence[str]) -> Mapping[str, Tensor]:
+        """`chosen`, for a caller that needs no attributes."""
+        return self.chosen(names)
+
+    def take(self, tensor: Tensor, index: Any) -> Any:
+        """Index one of the tensors, and read little more than `index` touches."""
+        return take(tensor, index, workers=self.file.workers)
+
+    def feed(self, names: Sequence[str], *, mmap: bool = False, in_batches: bool = False) -> Feed:
+        """`arrays`, to be taken in this order. With `mmap`, they are views wherever they can be."""
+        if mmap and (self.is_remote or self.file.location is None):
+            raise self.file.not_local_error()
+        read = self._views_or_arrays if mmap else self.arrays
+        return Feed(self.lazy(names), read, self.file.workers if in_batches else None)
+
+    def _views_or_arrays(self, names: Sequence[str]) -> dict[str, Array]:
+        views = self.views(names)
+        return views | self.arrays([name for name in names if name not in views])
+
+    def views(self, names: Sequence[str]) -> dict[str, Array]:
+        """Checked, writable views of those tensors that lie in local files as arrays do."""
+        return views_in_files(self.lazy(names))
+
+    def checked_views(self, names: Sequence[str]) -> dict[str, Array]:
+        """Raise if any of these tensors is damaged, and give the `views` that can be had."""
+        views = {}
+        with suppress(FileError):  # Some file systems cannot map a file.
+            views = self.views(names) if self.file.path is not None else {}
+        self.check([name for name in names if name not in views])
+        return views
+
+    def check(self, names: Sequence[str]) -> None:
+        """Raise if any of these tensors is damaged."""
+        for tensor in self.lazy(names).values():
+            if file_of(tensor) is None:
+                for _ in slabs(tensor):
+                    pass
+
+    def check_unchanged(self) -> None:
+        """For a caller that has used `views`, which would not show that a file had changed."""
+        for file in self.inputs:
+            if file.path is not None and file.changed():
+                raise file.changed_error()
+
+    @property
+    def is_remote(self) -> bool:
+        return self.file.location is not None and is_url(self.file.location)
 
     def inventory(self) -> Inventory:
         infos = {name: _info_of(tensor) for name, tensor in self.tensors.items()}

@@ -143,7 +143,7 @@ def in_axis_order(array: Array, details: Details, restoring: Restoring) -> Array
     if order is None or sorted(expect_sizes(order)) != list(range(array.ndim)):
         return array
     restoring.spend(array.nbytes)
-    return array.transpose(order).copy().transpose(np.argsort(order))
+    return np.asarray(array.transpose(order), order="C").transpose(np.argsort(order))
 
 
 def restore_array(array: Array, details: Details, restoring: Restoring) -> Array:

@@ -4,8 +4,8 @@ Each node first becomes the plain value of its kind. Its label then picks a func
 table, which refines that value. So nothing in a file can cause an import or a call.
 """
 
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import cache, partial
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, NoReturn
@@ -15,6 +15,7 @@ import numpy as np
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic
+from tensorpack._tensor.feed import Feed
 from tensorpack._tpk.tree.columns import Table, contents_of_tree, node_data
 from tensorpack._tpk.tree.nodes import Kind, Label, PackedNodes, TreeNode
 from tensorpack._tpk.tree.rules import bad_tree
@@ -42,20 +43,22 @@ _UNKNOWN_LABELS = Topic(
 
 
 def to_values(
-    file: str, root: TreeNode, arrays: Mapping[str, Array], options: RestoreOptions
+    file: str, root: TreeNode, feed: Feed, options: RestoreOptions
 ) -> tuple[Any, list[Note]]:
     """A tree's value, and notes on the parts that came back as another type.
 
-    `arrays` has each tensor that the tree names. Tied names must have the same array.
+    `feed` has each tensor that the tree names, in the order of `tensor_names`.
     """
-    stored_bytes = sum({id(array): array.nbytes for array in arrays.values()}.values())
-    spare_bytes = _FREE_BYTES + _MAX_EXPANSION * stored_bytes
+    spare_bytes = _FREE_BYTES + _MAX_EXPANSION * feed.nbytes
     contents = contents_of_tree(root)
     labelled = contents.with_each_label()
     saved_names = {node.detail("class") for node in labelled if node.label == Label.OBJECT}
     classes = objects.by_name(objects.checked_classes(file, options.classes), saved_names)
     restoring = Restoring(file, options, classes, spare_bytes)
-    builder = _Builder(arrays, restoring)
+    builder = _Builder(feed, restoring)
+    for node in contents.loose:
+        if node.kind is Kind.TENSOR:
+            builder.expect_tensor(node)
     for table, is_used in contents.packed.items():
         builder.add_packed(table, is_used)
     for node in contents.loose:
@@ -103,13 +106,22 @@ class _ContentNumbers:
 class _Builder:
     """Builds each node's value from the values of its parts, which were added before it."""
 
-    def __init__(self, arrays: Mapping[str, Array], restoring: Restoring) -> None:
+    def __init__(self, feed: Feed, restoring: Restoring) -> None:
         self.values: dict[TreeNode | None, Any] = {None: {}}  # None stands for no details.
         self._packed_values: dict[Table, list[Any]] = {}  # by the nodes' numbers
-        self._arrays = arrays
+        self._feed = feed
         self._restoring = restoring
         self._tied_values: dict[Hashable, Any] = {}
+        self._forms_to_come: defaultdict[Hashable, set[Hashable]] = defaultdict(set)  # by tie
         self._numbers = _ContentNumbers()
+
+    def expect_tensor(self, node: TreeNode) -> None:
+        """Look ahead, to read an array in its final order, and hold it no longer than needed."""
+        self._forms_to_come[self._feed.tie(node.value)].add(self._form_of(node))
+        order = node.detail_node("axis_order")
+        if order is not None and node.label in (Label.NUMPY, Label.TORCH):
+            axes = tuple(axis.value for axis in order.children if axis.kind is Kind.INT)
+            self._feed.expect_memory_order(node.value, axes)
 
     def add_loose(self, node: TreeNode) -> None:
         try:
@@ -152,13 +164,21 @@ class _Builder:
         self.values.update({node: values[number] for number, node in table.made.items()})
 
     def _tensor_value(self, node: TreeNode) -> Any:
-        array = self._arrays[node.value]
-        self._restoring.tensor_name = str(node.value)  # In a trial it has no name yet.
-        tie = (id(array), node.label, self._numbers.of(node.details))
-        if tie not in self._tied_values:
+        """Tied tensors of one form are one value. Those of other forms share its memory."""
+        tie = self._feed.tie(node.value)
+        form = self._form_of(node)
+        if (tie, form) not in self._tied_values:
+            self._restoring.tensor_name = str(node.value)  # In a trial it has no name yet.
+            array = self._feed.take(node.value)
+            self._forms_to_come[tie].remove(form)
+            if self._forms_to_come[tie]:
+                self._feed.put_back(node.value, array)
             details = self.values[node.details]
-            self._tied_values[tie] = self._refined(array, node.kind, node.label, details)
-        return self._tied_values[tie]
+            self._tied_values[tie, form] = self._refined(array, node.kind, node.label, details)
+        return self._tied_values[tie, form]
+
+    def _form_of(self, node: TreeNode) -> Hashable:
+        return node.label, self._numbers.of(node.details)
 
     def _child_values(self, children: Sequence[TreeNode]) -> list[Any]:
         if type(children) is not PackedNodes:

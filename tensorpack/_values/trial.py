@@ -4,11 +4,12 @@ Most nodes can always be built, so only the few that have rules of their own are
 """
 
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensorpack._base.errors import TensorPackError, refusal
-from tensorpack._tensor.core import Tensor, to_array
+from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.feed import Feed
 from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
 from tensorpack._tpk.tree.nodes import (
     Label,
@@ -46,17 +47,10 @@ def try_node(
     The cause of the error lacks its subject, and the error its file. The caller adds both.
     """
     node = unpacked(node)
-    arrays = {}
-    arrays_by_tie: dict[Hashable, Any] = {}
-    for name in tensor_names(node):
-        tensor = tensor_of(name)
-        tie = name if tensor.tie is None else tensor.tie
-        if tie not in arrays_by_tie:
-            arrays_by_tie[tie] = to_array(tensor)
-        arrays[name] = arrays_by_tie[tie]
+    feed = Feed({name: tensor_of(name) for name in tensor_names(node)})
     options = RestoreOptions(numpy="torch" not in sys.modules, classes=tuple(classes))
     try:
-        to_values("", node, arrays, options)
+        to_values("", node, feed, options)
     except TensorPackError as error:
         cause = f"could not be restored ({error.__cause__ or error.cause})"
         raise refusal("cannot_represent", None, cause, "Correct it, or leave it out.") from None

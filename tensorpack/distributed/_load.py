@@ -30,8 +30,9 @@ from tensorpack._io.input import Input
 from tensorpack._io.locate import PathLike, StorageOptions, local_path, name_of, open_input
 from tensorpack._source.source import open_beside
 from tensorpack._tensor import torch_values
+from tensorpack._tensor.feed import Feed
 from tensorpack._tensor.pieces import read_box, read_box_into
-from tensorpack._tpk.tree.nodes import tensor_names
+from tensorpack._tpk.tree.nodes import tensor_names, unpacked
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values
 from tensorpack.distributed._types import as_stored, torch_dtype
@@ -150,9 +151,11 @@ class StorageReader(storage.StorageReader):
 
     def _pickled(self, file: RankFile, key: str) -> io.BytesIO:
         """A planner takes a plain value only as a pickle, so one is made here, from the tree."""
-        node = file.value(key)
-        arrays = file.tpk.load(tensor_names(node))
-        value, notes = to_values(file.tpk.name, node, arrays, self._restore_options)
+        node = unpacked(file.value(key))
+        tensors = {name: file.tpk.tensor(file.tpk.entry(name)) for name in tensor_names(node)}
+        value, notes = to_values(
+            file.tpk.name, node, Feed(tensors, file.tpk.load), self._restore_options
+        )
         warn_of(file.tpk.name, notes)
         pickled = io.BytesIO()
         torch.save(value, pickled)

@@ -199,3 +199,14 @@ def test_a_trainers_folder_names_the_state_that_is_not_read(model, folder):
         shutil.copy(STATE_DICT, folder / name)
     (note,) = tensorpack.pack(folder, model).notes
     assert (note.kind, sorted(note.names)) == ("left_out", ["optimizer.pt", "rng_state.pth"])
+
+
+def test_a_folder_stands_for_its_model_tpk_unless_another_form_differs(model, folder):
+    shutil.copy(model, folder)
+    assert all_facts(tensorpack.load(folder)) == all_facts(TENSORS)
+    tensorpack.unpack(model, folder / "model.safetensors")
+    os.utime(folder / "model.safetensors", (0, 0))
+    assert tensorpack.pack(folder, folder / "model.tpk").format == "safetensors"
+    tensorpack.update(folder / "model.tpk", {"w0": np.ones(2)})
+    with refused("bad_argument", "model.safetensors and model.tpk", "path of one"):
+        tensorpack.load(folder)

@@ -5,6 +5,7 @@ in its frame table.
 """
 
 import math
+import sys
 from functools import partial
 from itertools import pairwise
 
@@ -12,7 +13,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from tensorpack._base.arithmetic import align_down, align_up, ceil_div
-from tensorpack._base.dtypes import BOOL, BY_CODE, STRING, Array, DType
+from tensorpack._base.dtypes import BOOL, BY_CODE, PLAIN_TYPES, STRING, Array, DType
 from tensorpack._base.errors import TensorPackError
 from tensorpack._io.threads import Job, run_jobs
 from tensorpack._tensor import codec
@@ -36,6 +37,13 @@ TYPES_WITH_VALUE_RULES = (BOOL.code, STRING.code)
 def is_raw(entry: Entry) -> bool:
     """Whether the stored bytes are the decoded bytes, so that they can be used where they lie."""
     return entry.encoding == RAW_ENCODING
+
+
+def is_an_array(entry: Entry) -> bool:
+    """Whether a tensor has stored bytes, and they are those of a C-contiguous, native array."""
+    is_native = entry.order == "C" and entry.byteorder == sys.byteorder
+    is_plain = entry.dtype_code in PLAIN_TYPES and is_raw(entry)
+    return is_native and is_plain and entry.stored_length > 0
 
 
 def is_decodable(entry: Entry) -> bool:

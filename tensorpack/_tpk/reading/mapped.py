@@ -1,5 +1,7 @@
 """Tensors as views of a memory-mapped .tpk, verified on first use."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tensorpack._base.dtypes import Array
@@ -17,9 +19,9 @@ _MOST_TENSORS_AHEAD = 255
 class MappedFile:
     """One mapping of a whole file. It is unmapped when this and every view of it are gone."""
 
-    def __init__(self, stored: StoredBytes) -> None:
+    def __init__(self, stored: StoredBytes, *, private: bool = False) -> None:
         self._stored = stored
-        self._bytes = stored.file.map()
+        self._bytes = stored.file.map(private=private)
         self._mapping = np.frombuffer(self._bytes, np.uint8)
         self._header = self._bytes[:HEADER_SIZE]
         self._verified_offsets: set[int] = set()
@@ -39,6 +41,16 @@ class MappedFile:
         array = decode.as_array(self._stored, entry, raw)
         array.flags.writeable = False
         return array
+
+    def views(self, entries: Iterable[Entry]) -> dict[int, Array]:
+        """Raw tensors by their offsets, verified together. They are writable if the mapping is."""
+        distinct = {entry.offset: entry for entry in entries}
+        self.check_unchanged()
+        self._verify_tensors(list(distinct.values()))
+        return {
+            offset: decode.as_array(self._stored, entry, self.unverified_bytes(entry))
+            for offset, entry in distinct.items()
+        }
 
     def unverified_bytes(self, entry: Entry) -> Array:
         """A view of a tensor's stored bytes. Call `verify_blocks` before using any of them."""

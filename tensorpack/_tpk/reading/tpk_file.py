@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from tensorpack._base.errors import TensorPackError, not_found, refusal
 from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, open_input
+from tensorpack._io.threads import run_jobs
 from tensorpack._tensor.core import (
     AttrValue,
     ByteOrder,
@@ -114,6 +116,9 @@ class TpkFile:
 
     def entry(self, name: str) -> Entry:
         return self.index.entry(self._position(name))
+
+    def entries(self, names: Sequence[str]) -> list[Entry]:
+        return [self.entry(name) for name in names]
 
     def named_entries(self) -> Iterable[tuple[str, Entry]]:
         """Every name and entry, in file order. A duplicate name is refused."""
@@ -222,6 +227,15 @@ class TpkFile:
         array.flags.writeable = False
         return array
 
+    def private_views(self, names: Sequence[str]) -> dict[str, Array]:
+        """Writable views of a new mapping, for those tensors that are stored as arrays are."""
+        entries = dict(zip(names, self.entries(names), strict=True))
+        usable = {name: entry for name, entry in entries.items() if decode.is_an_array(entry)}
+        if not usable:
+            return {}
+        views = MappedFile(self._stored, private=True).views(usable.values())
+        return {name: views[entry.offset] for name, entry in usable.items()}
+
     def rows(self, entry: Entry) -> Rows:
         """The rows of a tensor that has at least one axis, for reading in any order."""
         tensor = self.tensor(entry)
@@ -236,6 +250,15 @@ class TpkFile:
     def verify_tensor(self, entry: Entry) -> None:
         """Raise unless all of a decodable tensor is sound."""
         decode.check_tensor(self._stored, entry)
+
+    def verify_stored(self, names: Sequence[str]) -> None:
+        """Raise unless these tensors' stored bytes pass their checksums. Nothing is inflated."""
+        jobs = []
+        for entry in {entry.offset: entry for entry in self.entries(names)}.values():
+            for start in range(0, entry.stored_length, self._stored.read_size):
+                stop = min(start + self._stored.read_size, entry.stored_length)
+                jobs.append(partial(self._stored.read, entry, start, stop))
+        run_jobs(jobs, self._file.workers)
 
     def verify(self) -> None:
         """Raise unless every byte of the file is sound."""
