@@ -33,7 +33,8 @@ def load(
     wanted = None if names is None else list(names)
     cast_to = None if dtype is None else float_type(dtype)
     cast_log = CastLog()
-    with open_source(path, SourceOptions(storage_options=storage_options)) as source:
+    options = SourceOptions(storage_options=storage_options, reads_all=names is None)
+    with open_source(path, options) as source:
         if cast_to is None:
             arrays = source.arrays(wanted)
         else:

@@ -102,7 +102,10 @@ def pack(
     if not layout.tensors and layout != RawLayout(()):
         advice = "Name the dump's tensors with it."
         raise refusal("bad_argument", source_name, "the --raw-* options need --raw", advice)
-    options = SourceOptions(format, all, no_limit, layout if raw else None, storage_options, tree)
+    reads_all = not include and not exclude
+    options = SourceOptions(
+        format, all, no_limit, layout if raw else None, storage_options, tree, reads_all
+    )
     if tree:
         advice = "Leave one of them out. tensorpack.update can add or replace tensors in a tree."
         refuse_with_tree(source_name, {"--add": add, "--dequantize": dequantize}, advice)

@@ -54,7 +54,8 @@ def restore(
     >>> tensorpack.restore("out.tpk", classes=[Namespace])
     {'args': Namespace(lr=0.1), 3: [None, {'a'}]}
     """
-    with open_source(path, SourceOptions(storage_options=storage_options, tree=True)) as source:
+    reading = SourceOptions(storage_options=storage_options, tree=True, reads_all=only is None)
+    with open_source(path, reading) as source:
         options = _checked_options(source.name, device, numpy, classes)
         paths = None if only is None else [only] if isinstance(only, str) else list(only)
         if source.tree is None:

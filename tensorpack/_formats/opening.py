@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensorpack._base.collector import collector_paused
 from tensorpack._base.errors import (
     MissingFileError,
     TensorPackError,
@@ -78,8 +79,9 @@ def read_source(file: Input, options: SourceOptions) -> Source:
         source = unless_read.enter_context((abilities.open or Source)(file, options))
         source.format = format
         if abilities.read is not None:
-            _fill_from_one_version(source, abilities.read)
-            finish_tree(source)
+            with collector_paused():
+                _fill_from_one_version(source, abilities.read)
+                finish_tree(source)
         unless_read.pop_all()
     return source
 

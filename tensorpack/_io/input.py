@@ -117,9 +117,9 @@ class Input(ABC):
         cause = "the file was changed or replaced after it was opened"
         return refusal("file_changed", self.name, cause, "Open it again.")
 
-    def stream(self) -> IO[bytes]:
+    def stream(self, buffer_size: int = _STREAM_BUFFER) -> IO[bytes]:
         """A buffered, seekable file object with a position of its own, for parsers."""
-        return io.BufferedReader(_Stream(self), _STREAM_BUFFER)
+        return io.BufferedReader(_Stream(self), buffer_size)
 
     def map(self, *, private: bool = False) -> mmap.mmap:
         """A mapping of the whole file. It is read-only, or keeps what is written to itself."""

@@ -58,7 +58,7 @@ class Branch:
     form: Form | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class TensorLeaf:
     """A tensor, or a function that makes the tensor from its name, which errors may need."""
 
@@ -70,7 +70,7 @@ class TensorLeaf:
     form: Form | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Plain:
     """A value that is no container, such as a number. `pack` makes it metadata."""
 

@@ -16,7 +16,7 @@ _KEPT_AT_EACH_END = 100  # bytes of a name that is too long
 
 def valid_text(text: str) -> str:
     """The text, with an escape in place of each character that has no UTF-8 form."""
-    return _NOT_IN_TEXT.sub(_escape, text)
+    return text if text.isascii() else _NOT_IN_TEXT.sub(_escape, text)
 
 
 def valid_name(name: str) -> str:

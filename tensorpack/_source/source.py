@@ -16,6 +16,7 @@ from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.local import LocalInput, hub_blob
 from tensorpack._io.locate import StorageOptions, is_url, open_input
+from tensorpack._io.spool import Spool
 from tensorpack._source.in_place import file_of, views_in_files
 from tensorpack._source.names import valid_name, valid_text
 from tensorpack._tensor.batches import read_all
@@ -56,6 +57,7 @@ class SourceOptions:
     raw: RawLayout | None = None
     storage_options: StorageOptions = None
     tree: bool = False  # keep the nesting in `Source.tree`, and make no metadata of it
+    reads_all: bool = False  # a hint that every tensor will be read, so none need be put off
 
 
 # The source itself.
@@ -123,6 +125,7 @@ class Source:
         # Without it, each plain value by its path, whether or not the metadata can hold it.
         self.plain_values: dict[str, Any] = {}
         self.resources = ExitStack()  # closed with the source
+        self.spool = Spool(file, self.resources)
         self._tensors: dict[str, Tensor] = {}
         self._metadata: dict[str, AttrValue] = {}
         self._tensor_names = UniqueNames(self._tensors.__contains__, _numbered)

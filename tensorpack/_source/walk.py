@@ -4,7 +4,7 @@ Whatever the walk does not hand back, it reports. The one exception is a module'
 the format marks with `Mode.TENSORS_ONLY`.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -41,6 +41,7 @@ REPEATED = Topic(
 
 # A list of at most this many items is as cheap to repeat as a number.
 _SHORT_LIST = 16
+_EVERYTHING = Mode.EVERYTHING
 
 
 class TooManyPaths(Exception):
@@ -111,9 +112,13 @@ def _is_plain(vertex: Vertex) -> bool:
     return not isinstance(vertex, Branch) and not _holds_arrays(vertex)
 
 
+def _drops_plain_values(mode: Mode | None) -> bool:
+    # Most edges have no mode, and testing for a flag is slow.
+    return mode is not None and mode is not _EVERYTHING and Mode.TENSORS_ONLY in mode
+
+
 def _keeps_plain_values(holder: Branch, edge: Edge) -> bool:
-    modes = (edge.mode, holder.own_mode or Mode.EVERYTHING)
-    return all(Mode.TENSORS_ONLY not in mode for mode in modes)
+    return not _drops_plain_values(edge.mode) and not _drops_plain_values(holder.own_mode)
 
 
 def _branches_leading_to(
@@ -180,7 +185,7 @@ class _Walk:
         self._scratch: list[NamedLeaf] = []
         self._stack: list[_Visit] = []
         self._ancestors: set[Branch] = set()
-        self._visits: Counter[tuple[Branch, Mode]] = Counter()
+        self._visits: dict[Branch | tuple[Branch, Mode], int] = {}
         self._repeats = 0
         self._name_lengths = 0
 
@@ -211,7 +216,7 @@ class _Walk:
         if edge.key is not None:
             keys.append(edge.key)
             attrs = edge.attrs
-        mode = visit.mode | edge.mode
+        mode = visit.mode if edge.mode is _EVERYTHING else visit.mode | edge.mode
         if isinstance(edge.child, Branch):
             self._reach_branch(edge, keys, mode, attrs)
         else:
@@ -219,14 +224,14 @@ class _Walk:
 
     def _reach_leaf(self, edge: Edge, keys: list[str], mode: Mode, attrs: Attrs) -> None:
         leaf: TensorLeaf | Plain | Omitted = edge.child
-        if Mode.TENSORS_ONLY in mode and not _holds_arrays(leaf):
+        if not _drops_plain_values(mode):
+            self._leaves.is_nested |= len(keys) > 1
+        elif not _holds_arrays(leaf):
             return
         name = self._name(keys)
-        if len(keys) > 1 and Mode.TENSORS_ONLY not in mode:
-            self._leaves.is_nested = True
         if isinstance(leaf, Plain):
             self._leaves.plain_values.append(NamedValue(name, leaf.value))
-        elif Mode.SCRATCH in mode and not self._options.keep_scratch:
+        elif mode is not _EVERYTHING and Mode.SCRATCH in mode and not self._options.keep_scratch:
             self._scratch.append(NamedLeaf(name, leaf, attrs))
         else:
             self._leaves.tensors.append(NamedLeaf(name, leaf, attrs))
@@ -258,8 +263,9 @@ class _Walk:
 
     def _count_visit(self, branch: Branch, keys: list[str], mode: Mode) -> bool:
         """Count one more path into a branch, and say whether to go in."""
-        self._visits[branch, mode] += 1
-        visits = self._visits[branch, mode]
+        key = branch if mode is _EVERYTHING else (branch, mode)
+        visits = self._visits.get(key, 0) + 1
+        self._visits[key] = visits
         if visits == 1:
             return True
         if branch.own_name is not None or Mode.FIRST_PATH_ONLY in mode:

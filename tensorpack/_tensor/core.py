@@ -229,7 +229,8 @@ def to_array(tensor: Tensor) -> Array:
 
 def is_stored_as_array(tensor: Tensor) -> bool:
     """Whether the tensor's bytes are already those of a C-contiguous, native array."""
-    return tensor.dtype.plain and tensor.order == "C" and tensor.byteorder == sys.byteorder
+    is_row_major = tensor.order == "C" or not order_matters(tensor.shape)
+    return is_row_major and tensor.dtype.plain and tensor.byteorder == sys.byteorder
 
 
 def in_stored_order(tensor: Tensor) -> Array:

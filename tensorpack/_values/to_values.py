@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tensorpack._base.collector import collector_paused
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic
@@ -59,8 +60,9 @@ def to_values(
     for node in contents.loose:
         if node.kind is Kind.TENSOR:
             builder.expect_tensor(node)
-    for table, is_used in contents.packed.items():
-        builder.add_packed(table, is_used)
+    with collector_paused():
+        for table, is_used in contents.packed.items():
+            builder.add_packed(table, is_used)
     for node in contents.loose:
         builder.add_loose(node)
     return builder.values[root], restoring.log.notes()

@@ -262,3 +262,16 @@ def test_the_meaning_that_a_file_gives_its_numbers_is_kept_or_reported(h5py, pat
     ]
     labels = tensorpack.read(path.with_suffix(".tpk")).info("colour").attrs["labels"]
     assert sorted(labels) == ["1=red", "4=blue"]
+
+
+@pytest.mark.parametrize("names", [None, ["t.c7"]])
+def test_compressed_records_are_decoded_once(h5py, path, monkeypatch, names):
+    rows = np.frombuffer(bytes(range(256)) * 4000, [(f"c{n}", "i4") for n in range(64)])
+    with h5py.File(path, "w") as file:
+        file.create_dataset("t", data=rows, chunks=rows.shape, compression="gzip")
+    reads = []
+    read = h5py.Dataset.__getitem__
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda *given: reads.append(1) or read(*given))
+    got = tensorpack.load(path, names=names)
+    assert all_facts(got) == all_facts({name: rows[name.removeprefix("t.")] for name in got})
+    assert (len(got), len(reads)) == (len(names or rows.dtype), 1)

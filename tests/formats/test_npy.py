@@ -209,3 +209,24 @@ def test_a_bad_file_in_a_folder_is_named(tmp_path):
         tensorpack.load(tmp_path)
     with refused("io", "this is a folder"):
         tensorpack.doctor(tmp_path)
+
+
+@pytest.mark.parametrize("wanted", [["c5"], None])
+def test_records_are_read_a_few_times_however_many_fields_they_have(wanted):
+    class Counting(io.BytesIO):
+        total = 0
+
+        def read(self, size=-1):
+            data = super().read(size)
+            self.total += len(data)
+            return data
+
+    fields = [(f"c{n}", ">f4") for n in range(40)] + [("pair", "i2", (2,)), ("none", "i2", (0,))]
+    records = np.frombuffer(np.random.default_rng(0).bytes(164 * 20_000), fields)
+    file = Counting()
+    np.save(file, records)
+    got = tensorpack.load(file, names=None if wanted is None else [f"Counting.{wanted[0]}"])
+    for name in wanted or records.dtype.names:
+        expected = records[name].astype(records[name].dtype.newbyteorder("="))
+        assert facts(got[f"Counting.{name}"]) == facts(expected)
+    assert file.total < (1.1 if wanted else 4.1) * records.nbytes

@@ -5,9 +5,11 @@ An array of numbers or strings gives one tensor. A structured array gives one fo
 
 import math
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,10 @@ import numpy as np
 from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType, from_numpy
 from tensorpack._base.notes import Topic
+from tensorpack._io.spool import Spool
 from tensorpack._source.source import PYTHON_STRING_OVERHEAD, Source
 from tensorpack._source.tree_builder import ABSENT
 from tensorpack._tensor.core import (
-    CHUNK,
     ByteOrder,
     Order,
     ReadInto,
@@ -35,6 +37,9 @@ from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode
 
 _BYTE = BY_NAME["uint8"]
+_RECORD_BYTES_AT_ONCE = 1 << 20
+_FEW_BYTES = 1 << 16  # Records that take no more than this cost little to read for each field.
+_MOST_PASSES = 3
 
 _RAW_BYTES = Topic(
     "converted",
@@ -81,19 +86,36 @@ class _Place:
     axes: Shape = ()
     strides: Shape = ()
 
+    @property
+    def size(self) -> int:
+        """How many bytes of a record are this field's."""
+        return self.dtype.itemsize * math.prod(self.axes)
+
 
 def array_fields(
-    source: Source, read_into: ReadInto, dtype: np.dtype[Any], shape: Shape, order: Order
+    source: Source,
+    read_into: ReadInto,
+    dtype: np.dtype[Any],
+    shape: Shape,
+    order: Order,
+    *,
+    is_costly: bool = False,
 ) -> Iterator[Field]:
-    """The tensors of an array that holds no objects, and whose bytes `read_into` gives."""
+    """The tensors of an array that holds no objects, and whose bytes `read_into` gives.
+
+    `is_costly` says that even a second pass over those bytes should be avoided.
+    """
     if dtype.names is None and dtype.subdtype is None:
         yield _plain_field(source, (), read_into, dtype, shape, order)
         return
     if order == "F":
         read_into = _row_major_reader(read_into, dtype.itemsize, shape)
-    for place in _innermost_fields(dtype):
+    places = list(_innermost_fields(dtype))
+    for place in places:
         source.check_shape(".".join(place.path), place.axes)
-        read_field = _field_reader(read_into, dtype.itemsize, place)
+    columns = _Columns(source.spool, read_into, dtype.itemsize, math.prod(shape), places, is_costly)
+    for number, place in enumerate(places):
+        read_field = partial(columns.read_into, number)
         yield _plain_field(source, place.path, read_field, place.dtype, (*shape, *place.axes), "C")
 
 
@@ -157,30 +179,76 @@ def _innermost_fields(dtype: np.dtype[Any]) -> Iterator[_Place]:
             yield place
 
 
-def _field_reader(read_into: ReadInto, record_size: int, place: _Place) -> ReadInto:
-    """Reads one field of every record, as though the other fields were not there."""
-    element_size = place.dtype.itemsize
-    field_size = element_size * math.prod(place.axes)
+class _Columns:
+    """Reads one field of every record, as though the other fields were not there.
 
-    def field_bytes(first_record: int, count: int) -> Array:
-        records = np.empty(count * record_size, np.uint8)
-        read_into(first_record * record_size, records.data)
-        shape = (count, *place.axes, element_size)
-        strides = (record_size, *place.strides, 1)
-        return np.ndarray(shape, np.uint8, records, place.offset, strides).ravel()
+    That takes a pass over all the records. So once a caller shows that it wants more than a few
+    fields, one last pass sorts all of them into the spool.
+    """
 
-    def read_field(start: int, buffer: memoryview) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        read_into: ReadInto,
+        record_size: int,
+        count: int,
+        places: list[_Place],
+        is_costly: bool,
+    ) -> None:
+        self._spool = spool
+        self._read_into = read_into
+        self._record_size = record_size
+        self._count = count
+        self._places = places
+        self._step = max(_RECORD_BYTES_AT_ONCE // max(record_size, 1), 1)
+        self._is_worth_sorting = count * record_size > _FEW_BYTES and len(places) > 1
+        self._most_passes = 0 if is_costly else _MOST_PASSES
+        self._fields_read: set[int] = set()
+        self._offsets: list[int] | None = None  # of each field in the spool
+        self._lock = threading.Lock()
+
+    def read_into(self, number: int, start: int, buffer: memoryview) -> None:
+        with self._lock:
+            self._fields_read.add(number)
+            is_due = self._is_worth_sorting and len(self._fields_read) > self._most_passes
+            if is_due and self._offsets is None:
+                self._offsets = self._sort_into_spool()
+        if self._offsets is not None:
+            self._spool.read_into(self._offsets[number] + start, buffer)
+            return
+        place = self._places[number]
         done = 0
         while done < len(buffer):
-            first_record, skipped = divmod(start + done, field_size)
+            first_record, skipped = divmod(start + done, place.size)
             needed = skipped + len(buffer) - done
-            most_records = max(CHUNK // record_size, 1)
-            count = min(ceil_div(needed, field_size), most_records)
-            part = field_bytes(first_record, count)[skipped:needed]
+            count = min(ceil_div(needed, place.size), self._step)
+            part = self._field_of(self._records(first_record, count), place)[skipped:needed]
             buffer[done : done + len(part)] = part.data
             done += len(part)
 
-    return read_field
+    def _sort_into_spool(self) -> list[int]:
+        offsets = [self._spool.reserve(self._count * place.size) for place in self._places]
+        for first in range(0, self._count, self._step):
+            records = self._records(first, min(self._step, self._count - first))
+            for offset, place in zip(offsets, self._places, strict=True):
+                self._spool.write(
+                    offset + first * place.size, [self._field_of(records, place).data]
+                )
+        return offsets
+
+    def _records(self, first: int, count: int) -> Array:
+        records = np.empty((count, self._record_size), np.uint8)
+        self._read_into(first * self._record_size, records.reshape(-1).data)
+        return records
+
+    def _field_of(self, records: Array, place: _Place) -> Array:
+        """A field's bytes. They are copied an element at a time, which is quicker than by bytes."""
+        if not place.size:
+            return np.empty(0, np.uint8)
+        element = f"V{place.dtype.itemsize}"
+        shape = (len(records), *place.axes)
+        strides = (self._record_size, *place.strides)
+        return np.ndarray(shape, element, records, place.offset, strides).ravel().view(np.uint8)
 
 
 def _plain_field(

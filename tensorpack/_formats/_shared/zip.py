@@ -19,7 +19,7 @@ from typing import IO
 from tensorpack._base.arithmetic import align_up
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Topic
-from tensorpack._formats._shared.zip_member import LOCAL_HEADER, Member, Spool
+from tensorpack._formats._shared.zip_member import LOCAL_HEADER, Member
 from tensorpack._io.input import Input
 from tensorpack._io.output import atomic_file
 from tensorpack._io.target import Target
@@ -132,14 +132,12 @@ class Archive:
     and a dot. It is empty for a file's last or only zip.
     """
 
-    def __init__(
-        self, source: Source, file: Input, directory: Directory, spool: Spool, name: str = ""
-    ) -> None:
+    def __init__(self, source: Source, file: Input, directory: Directory, name: str = "") -> None:
         self.source = source
         self.name = name
         files = [entry for entry in directory.entries if not _is_folder(entry)]
         source.check_expansion(sum(entry.file_size for entry in files))
-        self.members = {entry.orig_filename: Member(source, file, entry, spool) for entry in files}
+        self.members = {entry.orig_filename: Member(source, file, entry) for entry in files}
         if len(self.members) != len(files):
             raise source.error("its zip directory lists a name twice")
         source.resources.callback(self._verify_half_read_members)
@@ -164,7 +162,6 @@ def open_archives(source: Source) -> list[Archive]:
     """
     file = source.file
     directories = _find_directories(source, file)
-    spool = Spool(source)
     archives = []
     covered = 0
     for position, directory in enumerate(directories):
@@ -174,7 +171,7 @@ def open_archives(source: Source) -> list[Archive]:
         if directory is not directories[-1]:
             name = f"zip_{position}"
             source.report(_EARLIER_ZIPS, name)
-        archives.append(Archive(source, file, directory, spool, name))
+        archives.append(Archive(source, file, directory, name))
     _report_stray_bytes(source, covered, file.size)
     return archives
 
@@ -191,7 +188,7 @@ def open_only_archive(source: Source, file: Input) -> Archive | None:
         return None
     # Zips inside zips multiply, so each counts towards the limit on expansion.
     source.count_output(sum(entry.file_size for entry in directory.entries))
-    return Archive(source, file, directory, Spool(source))
+    return Archive(source, file, directory)
 
 
 # Write a zip whose bytes depend only on its content, and whose members can be mapped.

@@ -1,16 +1,15 @@
 """Read any range of a zip's member, from any thread, with its CRC-32 checked."""
 
-import io
 import struct
 import threading
 import zipfile
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import Any
 
 from zlib_ng import zlib_ng
 
 from tensorpack._base.checksum import crc32
-from tensorpack._base.errors import TensorPackError, system_calls
+from tensorpack._base.errors import TensorPackError
 from tensorpack._io.input import MIB, Input
 from tensorpack._source.source import Source
 
@@ -23,34 +22,6 @@ _PEEK_STEP = 8 << 10
 _ZlibError: Any = zlib_ng.error  # The stubs of zlib_ng declare this class as an instance.
 
 
-class Spool:
-    """A temporary file for inflated members, since a deflate stream cannot be read out of order."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._lock = threading.Lock()
-        self._file: IO[bytes] | None = None
-
-    def append(self, chunks: Iterable[memoryview]) -> int:
-        """Keep the chunks, and return the offset at which they start."""
-        import tempfile
-
-        with self._lock, system_calls(tempfile.gettempdir(), "write"):
-            if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                self._source.resources.enter_context(self._file)
-            start = self._file.seek(0, io.SEEK_END)
-            self._file.writelines(chunks)
-            return start
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        self._source.file.check_open()
-        assert self._file is not None
-        with self._lock, system_calls(self._source.name, "read"):
-            self._file.seek(offset)
-            buffer[:] = self._file.read(len(buffer))
-
-
 class Member:
     """One file of an archive.
 
@@ -58,7 +29,7 @@ class Member:
     is wrong. A read that goes back checks the whole member first.
     """
 
-    def __init__(self, source: Source, file: Input, entry: zipfile.ZipInfo, spool: Spool) -> None:
+    def __init__(self, source: Source, file: Input, entry: zipfile.ZipInfo) -> None:
         self.name = entry.orig_filename
         self.size = entry.file_size
         self.crc = entry.CRC
@@ -66,7 +37,7 @@ class Member:
         self._source = source
         self._file = file
         self._entry = entry
-        self._spool = spool
+        self._spool = source.spool  # A deflate stream cannot be read out of order.
         self._is_stored = entry.compress_type == zipfile.ZIP_STORED
         self._lock = threading.Lock()
         self._file_offset: int | None = None
@@ -141,7 +112,9 @@ class Member:
             self._read_next(memoryview(bytearray()))  # An empty member has a CRC to check too.
         else:
             self._rewind()
-            self._spool_offset = self._spool.append(self._chunks_up_to(self.size))
+            offset = self._spool.reserve(self.size)
+            self._spool.write(offset, self._chunks_up_to(self.size))
+            self._spool_offset = offset
 
     def _skip_to(self, position: int) -> None:
         for _ in self._chunks_up_to(position):

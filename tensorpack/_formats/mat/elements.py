@@ -24,6 +24,7 @@ HEADER_SIZE = 128
 TAG_SIZE = 8
 _ALIGNMENT = 8
 _SMALL_DATA_SIZE = 4
+_WINDOW_SIZE = 64 << 10
 _MOST_INFLATED_IN_MEMORY = 32 * MIB
 
 # The types of elements. MathWorks' names for them start with "mi".
@@ -67,8 +68,21 @@ class Cursor:
         self.position = 0
         self.stop = file.size
         self._file = file
-        self._stream = file.stream()
         self._order_mark = "<" if byteorder == "little" else ">"
+        self._tag_format = struct.Struct(f"{self._order_mark}2I")
+        # A file may have millions of small elements, so they are read many at a time.
+        self._window = b""
+        self._window_start = 0
+
+    def peek(self, start: int, size: int) -> bytes:
+        """A range of the file, or as much of it as there is."""
+        offset = start - self._window_start
+        if offset < 0 or offset + size > len(self._window):
+            wanted = max(min(max(size, _WINDOW_SIZE), self._file.size - start), 0)
+            self._window = bytes(self._file.read(start, wanted)) if wanted else b""
+            self._window_start = start
+            offset = 0
+        return self._window[offset : offset + size]
 
     def tag(self) -> Element:
         """The next element, which must have a full tag. The cursor stops before its data."""
@@ -98,8 +112,7 @@ class Cursor:
             raise ValueError(f"it lacks at least {start + size - self.stop:,} bytes")
 
     def data(self, element: Element) -> bytes:
-        self._stream.seek(element.start)
-        return self._stream.read(element.size)
+        return self.peek(element.start, element.size)
 
     def integers(self, most: int) -> tuple[int, ...]:
         """The next element as 32-bit integers. Some writers mark signed integers as unsigned."""
@@ -129,10 +142,11 @@ class Cursor:
         return tensor
 
     def _tag_words(self) -> tuple[int, ...]:
-        self.check_room(self.position, TAG_SIZE)
-        self._stream.seek(self.position)
+        start = self.position
         self.position += TAG_SIZE
-        return struct.unpack(f"{self._order_mark}2I", self._stream.read(TAG_SIZE))
+        if self.position > self.stop:
+            self.check_room(start, TAG_SIZE)
+        return self._tag_format.unpack(self.peek(start, TAG_SIZE))
 
 
 @dataclass(frozen=True)

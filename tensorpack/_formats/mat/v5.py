@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -52,6 +52,7 @@ _CLASS_MASK = 0xFF
 _LOGICAL_FLAG = 0x200
 _COMPLEX_FLAG = 0x800
 
+_USUAL_HEADER_SIZE = 48  # that of a matrix with no name
 # An array in a cell may take a fraction of a byte in the file, and takes about this many in memory.
 _MEMORY_FOR_AN_ARRAY = 1000
 # For each type of element that can hold text: the encoding, and the size of its code unit.
@@ -77,11 +78,11 @@ _REPEATED_FIELDS = Topic(
 )
 
 
-@dataclass(frozen=True)
-class _Header:
+class _Header(NamedTuple):
     """What comes before an array's content. Only a variable has a name."""
 
-    element: Element
+    size: int  # of the whole array, after its tag
+    content_size: int  # of what follows the header
     flags: int
     shape: Shape
     name: str
@@ -151,7 +152,7 @@ def _read_header(cursor: Cursor) -> _Header:
         raise ValueError(f"an element of type {element.type} is where an array belongs")
     if element.size == 0:
         # This is how MATLAB writes a cell or a field that was never set. Its value is [].
-        return _Header(element, _DOUBLE, (0, 0), "")
+        return _Header(0, 0, _DOUBLE, (0, 0), "")
     flags = cursor.integers(most=2)[0]
     has_shape = flags & _CLASS_MASK != _OPAQUE
     shape = cursor.integers(values.MOST_DIMENSIONS) if has_shape else ()
@@ -159,7 +160,28 @@ def _read_header(cursor: Cursor) -> _Header:
         raise ValueError("an array has a negative size")
     name = cursor.name_element()
     encoding = "utf-8" if name.type == elements.UTF8 else "latin-1"
-    return _Header(element, flags, shape, values.decode(cursor.data(name), encoding))
+    content_size = element.start + element.size - cursor.position
+    return _Header(
+        element.size, content_size, flags, shape, values.decode(cursor.data(name), encoding)
+    )
+
+
+def _read_inner_header(cursor: Cursor, known: dict[bytes, _Header]) -> _Header:
+    """The arrays in a cell or a struct array have few different headers, which `known` gathers."""
+    start = cursor.position
+    stored = cursor.peek(start, _USUAL_HEADER_SIZE)
+    if stored in known and start + _USUAL_HEADER_SIZE <= cursor.stop:
+        cursor.position += _USUAL_HEADER_SIZE
+        return known[stored]
+    header = _read_header(cursor)
+    if cursor.position == start + _USUAL_HEADER_SIZE:
+        known[stored] = header
+    return header
+
+
+def _skip_content(cursor: Cursor, header: _Header, content_start: int) -> None:
+    array_start = content_start + header.content_size - header.size
+    cursor.skip(Element(elements.MATRIX, array_start, header.size))
 
 
 def _read_array(source: Source, cursor: Cursor, header: _Header) -> _Array:
@@ -168,6 +190,7 @@ def _read_array(source: Source, cursor: Cursor, header: _Header) -> _Array:
     They are read one after another, because Octave misstates the sizes of some inner arrays.
     """
     stack: list[_OpenContainer] = []
+    known_headers: dict[bytes, _Header] = {}
     while True:
         content = _read_content(source, cursor, header)
         if isinstance(content, _OpenContainer):
@@ -185,7 +208,7 @@ def _read_array(source: Source, cursor: Cursor, header: _Header) -> _Array:
             if not stack:
                 return container
             stack[-1].items.append(container)
-        header = _read_header(cursor)
+        header = _read_inner_header(cursor, known_headers)
 
 
 def _read_content(source: Source, cursor: Cursor, header: _Header) -> Vertex | _OpenContainer:
@@ -206,7 +229,7 @@ def _read_content(source: Source, cursor: Cursor, header: _Header) -> Vertex | _
         count = math.prod(header.shape) * len(fields)
         return _OpenContainer(count, partial(values.struct, header.shape, fields))
     if array_class == _FUNCTION_HANDLE:
-        cursor.skip(header.element)
+        _skip_content(cursor, header, cursor.position)
         return values.function_handle()
     if array_class == _OPAQUE:
         return _read_opaque(cursor, header)
@@ -215,8 +238,9 @@ def _read_content(source: Source, cursor: Cursor, header: _Header) -> Vertex | _
 
 def _read_opaque(cursor: Cursor, header: _Header) -> Vertex | _OpenContainer:
     """An object has the names of its type system and of its class, and then one array."""
+    start = cursor.position
     if cursor.data(cursor.name_element()) != _CLASSDEF_SYSTEM.encode():
-        cursor.skip(header.element)
+        _skip_content(cursor, header, start)
         return values.unknown_object()
     cursor.name_element()
     return _OpenContainer(1, _opaque)
@@ -252,9 +276,10 @@ def _made_distinct(source: Source, fields: list[str]) -> list[str]:
 
 
 def _read_numeric(source: Source, cursor: Cursor, header: _Header) -> TensorLeaf:
-    is_unset = header.element.size == 0
+    start = cursor.position
+    is_unset = header.size == 0
     first = Element(elements.UINT8, 0, 0) if is_unset else cursor.element()
-    has_more_elements = cursor.position < header.element.start + header.element.size
+    has_more_elements = cursor.position < start + header.content_size
     if header.is_logical and first.type == elements.INT32 and has_more_elements:
         # Octave gives a logical sparse matrix the class of a full one.
         return _read_sparse(source, cursor, header, rows=first)

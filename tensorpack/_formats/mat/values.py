@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,8 +49,7 @@ _COMPLEX_INTEGERS = Topic(
 )
 
 
-@dataclass(frozen=True)
-class Numbers:
+class Numbers(NamedTuple):
     """An array's class and its stored parts, which can differ: doubles may be stored as bytes."""
 
     class_type: DType
@@ -124,6 +123,9 @@ def decode(data: bytes, encoding: str) -> str:
 
 def full_array(source: Source, numbers: Numbers) -> TensorLeaf:
     """A numeric or logical array that is not sparse."""
+    real = numbers.real
+    if numbers.imaginary is None and real.dtype is numbers.class_type and real.shape != (1, 1):
+        return TensorLeaf(real)  # the usual case, of which a file may have a million
     make_tensor = partial(in_class, source, numbers)
     if numbers.imaginary is not None and numbers.class_type.kind != "float":
         return TensorLeaf(make_tensor, _COMPLEX_INTEGERS, form=partial(_two_parts, source, numbers))

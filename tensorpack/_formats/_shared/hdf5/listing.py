@@ -12,8 +12,9 @@ import json
 import math
 import threading
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict
+from functools import cache
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -32,6 +33,10 @@ _Record = dict[str, Any]
 
 # Decoding this much takes less time than starting a second process for it.
 _DECODED_WITH_THE_LISTING = 16 * MIB
+_READ_AHEAD = 4096  # HDF5 reads small pieces from all over its file.
+# Opening a dataset again costs more than holding it, if it is this small. This much may be held.
+_SMALL_DATASET = 64 << 10
+_MOST_HELD = 32 * MIB
 
 _OTHER_FILE = Topic(
     "left_out",
@@ -52,7 +57,16 @@ _UNKNOWN_TYPE = Topic(
 
 def read(source: Source) -> None:
     """List the file, and decode only as much as is cheap."""
-    listing = json.dumps(_records(source, _DECODED_WITH_THE_LISTING)).encode()
+    _add_listing(source, _DECODED_WITH_THE_LISTING)
+
+
+def read_all(source: Source) -> None:
+    """List the file, and postpone nothing."""
+    _add_listing(source, math.inf)
+
+
+def _add_listing(source: Source, bytes_to_decode: float) -> None:
+    listing = json.dumps(_records(source, bytes_to_decode)).encode()
     source.add(NAME, from_array(np.frombuffer(listing, np.uint8)))
 
 
@@ -63,7 +77,7 @@ def decode_all(source: Source) -> None:
 
 def _records(source: Source, bytes_to_decode: float) -> list[_Record]:
     with source.parsing("the HDF5 file"):
-        file = source.resources.enter_context(h5py.File(source.file.stream(), "r"))
+        file = source.resources.enter_context(h5py.File(source.file.stream(_READ_AHEAD), "r"))
         return _Lister(source, file, bytes_to_decode).records()
 
 
@@ -74,71 +88,83 @@ class _Lister:
         self._source = source
         self._file = file
         self._bytes_to_decode = bytes_to_decode
+        self._bytes_to_hold = _MOST_HELD
         self._tensor_count = 0
         self._positions: dict[int, int] = {}  # by address in the file
         # References, and not open objects, since HDF5 takes much memory for each of those.
         self._references: list[Any] = []
 
     def records(self) -> list[_Record]:
-        self._position_of(self._file["/"])
+        root = self._file["/"]
+        self._position_of(root, b".", h5py.h5o.get_info(root.id).addr)
         # The list of references grows during the loop, as each group is listed.
-        return [self._record(self._file[reference]) for reference in self._references]
+        return [self._record(reference) for reference in self._references]
 
-    def _position_of(self, stored: Any) -> int:
-        address = h5py.h5o.get_info(stored.id).addr
+    def _position_of(self, group: Any, name: bytes, address: int) -> int:
         if address not in self._positions:
             self._positions[address] = len(self._references)
-            self._references.append(stored.ref)
+            self._references.append(h5py.h5r.create(group.id, name, h5py.h5r.OBJECT))
         return self._positions[address]
 
-    def _record(self, stored: Any) -> _Record:
-        attributes = {_text(name): _attribute(stored, name) for name in stored.attrs}
-        self._source.count_output(len(json.dumps(attributes)))
+    def _record(self, reference: Any) -> _Record:
+        """A file may have many thousands of objects, so this keeps to h5py's low level."""
+        opened = h5py.h5r.dereference(reference, self._file.id)
+        attributes = {}
+        if h5py.h5a.get_num_attrs(opened):
+            stored = self._file[reference]
+            attributes = {_text(name): _attribute(stored, name) for name in stored.attrs}
+            self._source.count_output(len(json.dumps(attributes)))
         record: _Record = {"attributes": attributes}
-        if isinstance(stored, h5py.Group):
-            record["links"] = {_text(name): self._link(stored, name) for name in _names(stored)}
-        elif isinstance(stored, h5py.Dataset):
-            record["fields"] = self._fields(stored)
+        if isinstance(opened, h5py.h5g.GroupID):
+            group = h5py.Group(opened)
+            record["links"] = {_text(name): self._link(group, name) for name in _names(group)}
+        elif isinstance(opened, h5py.h5d.DatasetID):
+            record["fields"] = self._fields(opened)
         else:  # A named type has nothing but its attributes.
             record["links"] = {}
         return record
 
     def _link(self, group: Any, name: bytes) -> _Record:
-        link_type = group.id.links.get_info(name).type
-        if link_type == h5py.h5l.TYPE_HARD:
-            return {"position": self._position_of(group[name])}
-        if link_type == h5py.h5l.TYPE_SOFT:
+        link = group.id.links.get_info(name)
+        if link.type == h5py.h5l.TYPE_HARD:
+            return {"position": self._position_of(group, name, link.u)}
+        if link.type == h5py.h5l.TYPE_SOFT:
             return {"path": _text(group.id.links.get_val(name))}
         return {"topic": asdict(_OTHER_FILE)}
 
-    def _fields(self, dataset: Any) -> list[_Record]:
+    def _fields(self, opened: Any) -> list[_Record]:
         """A record for the dataset's values, or one for each field of its elements."""
-        topic = _reason_to_leave_out(dataset)
-        if topic is not None:
-            return [{"path": [], "topic": asdict(topic)}]
+        dataset = _described(opened)
+        if isinstance(dataset, Topic):
+            return [{"path": [], "topic": asdict(dataset)}]
         place = _place(dataset)
         if place is not None:
             return [{"path": [], "place": place, "labels": _labels(dataset.dtype, ())}]
+        is_held = dataset.nbytes <= min(_SMALL_DATASET, self._bytes_to_hold, self._bytes_to_decode)
+        self._bytes_to_hold -= dataset.nbytes if is_held else 0
+        fields = list(_decoded_fields(self._source, dataset, is_held))
+        # One pass decodes every field, so all of them are postponed, or none.
+        is_postponed = dataset.nbytes > self._bytes_to_decode
         records = []
-        for field in _decoded_fields(self._source, dataset):
+        for field in fields:
             record: _Record = {"path": field.path, "labels": _labels(dataset.dtype, field.path)}
             if field.tensor is not None:
-                record |= self._handed_over(field.tensor)
+                record |= self._handed_over(field.tensor, is_postponed)
             if field.topic is not None:
                 record["topic"] = asdict(field.topic)
             records.append(record)
         return records
 
-    def _handed_over(self, tensor: Tensor) -> _Record:
+    def _handed_over(self, tensor: Tensor, is_postponed: bool) -> _Record:
         """Add a tensor to the source, or describe it if its values are postponed."""
         name = str(self._tensor_count)
         self._tensor_count += 1
         # The size of a tensor of text is known only from its values.
-        if tensor.nbytes > self._bytes_to_decode and tensor.dtype is not STRING:
+        if is_postponed and tensor.dtype is not STRING:
             self._source.count_output(tensor.nbytes)
             return {"postponed": {"name": name, "dtype": tensor.dtype.name, "shape": tensor.shape}}
         self._bytes_to_decode = max(self._bytes_to_decode - tensor.nbytes, 0)
-        return {"tensor": self._source.add(name, replace(tensor, tie=None))}
+        return {"tensor": self._source.add(name, tensor.described(tensor.attrs, None))}
 
 
 def _labels(dtype: np.dtype[Any], path: tuple[str, ...]) -> dict[str, int] | None:
@@ -159,29 +185,45 @@ def _names(group: Any) -> list[bytes]:
     return names
 
 
-def _reason_to_leave_out(dataset: Any) -> Topic | None:
+class _Dataset(NamedTuple):
+    """An open dataset, and what h5py would otherwise work out anew each time it is asked."""
+
+    id: Any
+    properties: Any
+    layout: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def _described(opened: Any) -> _Dataset | Topic:
+    """The dataset, or the reason to leave it out."""
     # This comes first: to find the shape of a virtual dataset, HDF5 may open its sources.
-    properties = dataset.id.get_create_plist()
-    if properties.get_layout() == h5py.h5d.VIRTUAL or properties.get_external_count() > 0:
+    properties = opened.get_create_plist()
+    layout = properties.get_layout()
+    if layout == h5py.h5d.VIRTUAL or properties.get_external_count() > 0:
         return _OTHER_FILE
-    if dataset.shape is None:
+    shape = opened.shape
+    if shape is None:
         return _NO_VALUES
     try:
-        dataset.dtype  # noqa: B018 - h5py looks for a NumPy type only now
+        return _Dataset(opened, properties, layout, opened.dtype, shape)
     except (TypeError, ValueError):
         return _UNKNOWN_TYPE
-    return None
 
 
-def _place(dataset: Any) -> _Record | None:
+def _place(dataset: _Dataset) -> _Record | None:
     """Where a dataset's values lie, if they are ordinary numbers in one run of bytes."""
+    offset = dataset.id.get_offset() if dataset.layout == h5py.h5d.CONTIGUOUS else None
     dtype = from_numpy(dataset.dtype) if dataset.dtype.kind in "iufc" else None
-    offset = dataset.id.get_offset()
     if dtype is None or offset is None:
         return None
     # HDF5 can describe numbers with other bit fields than NumPy's, which h5py converts.
     is_standard = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
-    if not is_standard or dataset.id.get_storage_size() != dtype.nbytes(math.prod(dataset.shape)):
+    if not is_standard or dataset.id.get_storage_size() != dataset.nbytes:
         return None
     byteorder = "big" if dataset.dtype.str.startswith(">") else "little"
     return {"offset": offset, "dtype": dtype.name, "shape": dataset.shape, "byteorder": byteorder}
@@ -224,27 +266,38 @@ _NOT_AN_ARRAY = Topic(
 )
 
 
-def _decoded_fields(source: Source, dataset: Any) -> Iterator[Field]:
+def _decoded_fields(source: Source, dataset: _Dataset, is_held: bool) -> Iterator[Field]:
     _check_filters(source, dataset)
     dtype = dataset.dtype
-    if not dtype.hasobject:
-        source.check_expansion(dataset.size * dtype.itemsize)
-        reader = _WindowReader(dataset)
-        yield from array_fields(source, reader.read_into, dtype, dataset.shape, "C")
+    if is_held and dtype.kind in "iufc" and dtype.metadata is None and dataset.nbytes:
+        array = np.empty(dataset.shape, dtype)
+        dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, array, _memory_type(dtype.str))
+        yield from _fields_in_memory(source, array, ())
+    elif not dtype.hasobject:
+        source.check_expansion(dataset.nbytes)
+        read_into = _WindowReader(h5py.Dataset(dataset.id)).read_into
+        yield from array_fields(source, read_into, dtype, dataset.shape, "C", is_costly=True)
     elif dtype.names is None and not _is_text(dtype):
         yield Field((), None, _NOT_AN_ARRAY)
     else:
-        source.check_expansion(dataset.size * (dtype.itemsize + PYTHON_STRING_OVERHEAD))
-        yield from _fields_in_memory(source, dataset[...], ())
+        source.check_expansion(math.prod(dataset.shape) * (dtype.itemsize + PYTHON_STRING_OVERHEAD))
+        yield from _fields_in_memory(source, h5py.Dataset(dataset.id)[...], ())
 
 
-def _check_filters(source: Source, dataset: Any) -> None:
-    properties = dataset.id.get_create_plist()
-    for position in range(properties.get_nfilters()):
-        code, _, _, name = properties.get_filter(position)
-        if not h5py.h5z.filter_avail(code):
+@cache
+def _memory_type(type_text: str) -> Any:
+    return h5py.h5t.py_create(np.dtype(type_text))
+
+
+_has_filter = cache(h5py.h5z.filter_avail)
+
+
+def _check_filters(source: Source, dataset: _Dataset) -> None:
+    for position in range(dataset.properties.get_nfilters()):
+        code, _, _, name = dataset.properties.get_filter(position)
+        if not _has_filter(code):
             raise source.error(
-                f"dataset {dataset.name!r:.200} is compressed by filter {code} "
+                f"dataset {h5py.Dataset(dataset.id).name!r:.200} is compressed by filter {code} "
                 f"({name.decode(errors='replace')!r:.60}), which h5py lacks",
                 "unsupported",
                 "Set HDF5_PLUGIN_PATH to a folder that has the filter, or save it with gzip.",
@@ -267,7 +320,7 @@ def _fields_in_memory(source: Source, array: Array, path: tuple[str, ...]) -> It
             buffer[:] = content[start : start + len(buffer)]
 
         for field in array_fields(source, read_into, array.dtype, array.shape, "C"):
-            yield replace(field, path=path)
+            yield Field(path, field.tensor, field.topic)
     elif all(isinstance(item, bytes | str) for item in array.flat):
         yield Field(path, from_strings(array))
     else:
@@ -304,8 +357,9 @@ class _WindowReader:
             start = number * self._window_length
             stop = min(start + self._window_length, self._length)
             dataset = self._file[self._reference]
-            parts = [dataset[(*cut, ...)].tobytes() for cut in boxes(dataset.shape, start, stop)]
-            self._held[number] = memoryview(b"".join(parts))
+            parts = [dataset[(*cut, ...)] for cut in boxes(dataset.shape, start, stop)]
+            as_bytes = [part.reshape(-1).view(np.uint8) for part in parts]
+            self._held[number] = (as_bytes[0] if len(parts) == 1 else np.concatenate(as_bytes)).data
         return self._held[number]
 
 

@@ -77,7 +77,8 @@ def read_root(source: Source, file: Input) -> Group:
 
     decoded = Source(file, source.options)
     source.resources.enter_context(decoded.resources)
-    read_in_child(decoded, listing.read, library="h5py")
+    read = listing.read_all if source.options.reads_all else listing.read
+    read_in_child(decoded, read, library="h5py")
     records = json.loads(read_bytes(decoded.tensors[listing.NAME]).tobytes())
     postponed = _Postponed(decoded, listing.decode_all)
     return _linked(records, [_object(decoded, postponed, record) for record in records])
@@ -131,7 +132,7 @@ def _field(decoded: Source, postponed: _Postponed, record: dict[str, Any]) -> Fi
         tensor = tensor.with_attrs(labels=labels)
         topic = topic or _ENUMERATION
     # The key ties the names of a dataset that several links lead to.
-    return Field(path, replace(tensor, tie=object()), topic)
+    return Field(path, tensor.described(tensor.attrs, object()), topic)
 
 
 def _in_place(file: Input, offset: int, dtype: str, shape: list[int], byteorder: Any) -> Tensor:
