@@ -17,6 +17,8 @@ from benchmarks.busy import busy
 from benchmarks.checkpoints import checkpoint
 from benchmarks.compression import compression
 from benchmarks.contestants import FORMATS, unchecked_read, use_all
+from benchmarks.filling import filling, transformers_model
+from benchmarks.many_values import plain_values, records
 from benchmarks.measure import Entrant, evict, forked
 from benchmarks.small import small
 from benchmarks.updating import update
@@ -208,6 +210,8 @@ def epoch(folder: Path, scale: float) -> Races:
 
 # Each group, with the most gigabytes that one of its samples takes, its page cache included.
 GIGABYTES: dict[Callable[[Path, float], Races], float] = {
+    filling: 2.1,
+    transformers_model: 1.1,
     gpt2: 1.6,
     busy: 1.6,
     single: 6.2,
@@ -216,6 +220,8 @@ GIGABYTES: dict[Callable[[Path, float], Races], float] = {
     pack_onnx: 5,
     checkpoint: 4.6,
     update: 3.2,
+    plain_values: 0.4,
+    records: 0.6,
     compression: 1.0,
     epoch: 0.1,
 }

@@ -78,3 +78,12 @@ def checkpoint(folder: Path, scale: float) -> Iterator[tuple[str, list[Entrant]]
         Entrant("torch", "copies", partial(torch.load, theirs), file=str(theirs)),
     ]
     yield "Checkpoint: restore", entrants
+
+    def step_from_torch() -> int:
+        return torch.load(theirs, mmap=True)["epoch"]
+
+    entrants = [
+        Entrant("tensorpack", "verifies", partial(tensorpack.restore, ours, only="epoch")),
+        Entrant("torch.load(mmap=True)", "maps", step_from_torch),
+    ]
+    yield "Checkpoint: restore only the epoch", entrants

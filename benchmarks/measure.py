@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -25,6 +26,7 @@ class Entrant:
     """`run` is a function, timed in a forked copy of this process, or a program's code.
 
     `before` runs first, untimed. So does `given`, in the fork, to make the function's argument.
+    With `anonymous`, the peak memory leaves mapped files out, and takes a further, untimed sample.
     """
 
     name: str
@@ -33,6 +35,7 @@ class Entrant:
     before: Callable[[], object] = lambda: None
     file: str | None = None
     given: Callable[[], object] | None = None
+    anonymous: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,31 @@ def _megabytes(status: str, field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", status)[-1]) * 1024 / 1e6
 
 
+class _AnonymousPeak:
+    """Linux keeps no peak of anonymous memory, so a thread looks every millisecond."""
+
+    def __init__(self) -> None:
+        self._samples: list[float] = []
+        self._look()
+        threading.Thread(target=self._keep_looking, daemon=True).start()
+
+    def _look(self) -> None:
+        self._samples.append(_megabytes(Path("/proc/self/status").read_text(), "RssAnon"))
+
+    def _keep_looking(self) -> None:
+        while True:
+            self._look()
+            time.sleep(0.001)
+
+    def growth(self) -> float:
+        self._look()
+        return max(self._samples) - self._samples[0]
+
+
 def forked(
-    function: Callable[..., object], given: Callable[[], object] | None = None
+    function: Callable[..., object],
+    given: Callable[[], object] | None = None,
+    anonymous: bool = False,
 ) -> tuple[float, float]:
     """Seconds and peak megabytes. All large work is forked, so no sample inherits freed pages."""
     reading, writing = os.pipe()
@@ -57,11 +83,12 @@ def forked(
             arguments = [given()] if given else []
             status = Path("/proc/self/status")
             Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+            watch = _AnonymousPeak() if anonymous else None
             base, start = _megabytes(status.read_text(), "VmRSS"), time.perf_counter()
             kept = function(*arguments)
             seconds = time.perf_counter() - start
             peak = _megabytes(status.read_text(), "VmHWM") - base
-            os.write(writing, json.dumps([seconds, peak]).encode())
+            os.write(writing, json.dumps([seconds, watch.growth() if watch else peak]).encode())
             del kept
         except BaseException:
             traceback.print_exc()
@@ -97,14 +124,15 @@ def race(entrants: list[Entrant], rounds: int, warm: int) -> dict[str, Result]:
                 forked(lambda: np.ones(warm, np.uint8))
                 run = entrant.run
                 taken.append(_program(run) if isinstance(run, str) else forked(run, entrant.given))
-    return {
-        entrant.name: Result(
-            entrant.how,
-            *map(statistics.median, zip(*samples[entrant.name], strict=True)),
-            os.path.getsize(entrant.file) / 1e6 if entrant.file else None,
-        )
-        for entrant in entrants
-    }
+    return {entrant.name: _result(entrant, samples[entrant.name]) for entrant in entrants}
+
+
+def _result(entrant: Entrant, samples: list[tuple[float, float]]) -> Result:
+    seconds, peak_mb = map(statistics.median, zip(*samples, strict=True))
+    if entrant.anonymous:
+        _, peak_mb = forked(entrant.run, entrant.given, anonymous=True)
+    file_mb = os.path.getsize(entrant.file) / 1e6 if entrant.file else None
+    return Result(entrant.how, seconds, peak_mb, file_mb)
 
 
 def evict(path: str) -> None:

@@ -2,7 +2,9 @@
 
 import io
 import os
+import time
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
 from tensorpack._io.access import copy_access
@@ -16,8 +18,8 @@ from tensorpack._io.temporary import (
     temporary_path,
 )
 
-_BINARY = getattr(os, "O_BINARY", 0)  # Without it, a Windows descriptor turns LF into CR LF.
 _DESCRIPTORS = "/proc/self/fd"
+_PAUSES_ON_WINDOWS = (0.001, 0.01, 0.05, 0.1, 0.3)
 _OWNER_ONLY = 0o600
 _AS_THE_UMASK_ALLOWS = 0o666
 
@@ -49,8 +51,8 @@ class LocalOutput:
 
         remove_abandoned_beside(self._path)
         self.temporary = temporary_path(self._path)
-        flags = os.O_CREAT | os.O_EXCL | os.O_RDWR | _BINARY
-        self._raw = io.FileIO(os.open(self.temporary, flags, mode), "r+")
+        # In one call, so that Ctrl-C cannot lose the descriptor. Windows removes no open file.
+        self._raw = io.FileIO(self.temporary, "x+", opener=partial(os.open, mode=mode))
         lock(self._raw.fileno(), shared=True)
         if self._named and old is not None and os.access(self._path, os.R_OK | os.W_OK):
             # The other processes may belong to other users who can write the old file.
@@ -64,9 +66,8 @@ class LocalOutput:
             with suppress(FileNotFoundError):  # Someone has just removed the old file.
                 copy_access(model, file.fileno())
         if replaces or self._target.durable:
-            os.fsync(
-                file.fileno()
-            )  # Otherwise a power cut could cost both the old and new content.
+            # Otherwise a power cut could cost both the old and the new content.
+            os.fsync(file.fileno())
 
     def switch(self, file: IO[bytes]) -> None:
         if self.temporary is None:
@@ -74,7 +75,7 @@ class LocalOutput:
         else:
             if os.name == "nt":
                 file.close()  # Windows cannot rename an open file.
-            os.replace(self.temporary, self._path)
+            _replace(self.temporary, self._path)
         if self._target.durable:
             sync_folder(os.path.dirname(self._path))
 
@@ -118,6 +119,16 @@ def sync_folder(path: str) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _replace(new: str, old: str) -> None:
+    """Windows refuses while anything has the old file open, as even a look at its size does."""
+    for seconds in _PAUSES_ON_WINDOWS if os.name == "nt" else ():
+        with suppress(PermissionError):
+            os.replace(new, old)
+            return
+        time.sleep(seconds)
+    os.replace(new, old)
 
 
 def _give_name(descriptor: int, path: str) -> None:

@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -114,7 +115,6 @@ def test_a_handler_may_save_during_an_update_but_not_update_during_a_save(tmp_pa
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("background", [False, True])
 def test_ctrl_c_at_any_step_leaves_a_whole_file_and_a_free_line(tmp_path, background):
-    path = tmp_path / "run.tpk"
     kept_tracebacks = []  # as an interactive session keeps them
 
     def press():
@@ -122,15 +122,18 @@ def test_ctrl_c_at_any_step_leaves_a_whole_file_and_a_free_line(tmp_path, backgr
 
     with ThreadPoolExecutor(1) as other_thread:
         for step in itertools.count():
-            other_thread.submit(tensorpack.save, path, "old").result(timeout=60)
+            # A temporary that a traceback still holds would add steps to the next write.
+            path = tmp_path / str(step) / "run.tpk"
+            path.parent.mkdir()
+            tensorpack.save(path, "old")
             try:
-                if not interrupted(
-                    lambda: tensorpack.save(path, "new", background=background), step, press
-                ):
+                save = partial(tensorpack.save, path, "new", background=background)
+                if not interrupted(save, step, press):
                     break
             except KeyboardInterrupt as error:
                 kept_tracebacks.append(error)
             assert tensorpack.restore(path) in ("old", "new")
+            other_thread.submit(tensorpack.save, path, "next").result(timeout=60)
     assert tensorpack.restore(path) == "new"
     assert len(kept_tracebacks) > 20
 

@@ -6,7 +6,8 @@ import zlib
 
 import tensorpack
 from fixtures.compressed_cases import DATA, STREAM, with_stream
-from tests.support import refused
+from tensorpack._tpk.reading import planes
+from tests.support import INVALID, VALID, all_facts, refused
 from tests.tpk.streams import changed_streams, expected_codes, zlib_gives
 
 
@@ -19,6 +20,17 @@ def test_python_agrees_with_zlib():
         else:
             with refused(code):
                 tensorpack.load(file)
+
+
+def test_the_quick_inflater_gives_each_fixture_its_result(monkeypatch):
+    monkeypatch.setattr(planes, "_SHORTEST_FOR_ISAL", 0)
+    for path in INVALID.glob("39-*.tpk"):
+        with refused("bad_stream"):
+            tensorpack.load(path)
+    quickly = all_facts(tensorpack.load(VALID / "compressed_streams.tpk"))
+    test_python_agrees_with_zlib()
+    monkeypatch.undo()
+    assert quickly == all_facts(tensorpack.load(VALID / "compressed_streams.tpk"))
 
 
 def test_a_stream_that_gives_far_too_much_gets_no_memory_for_it():

@@ -6,6 +6,7 @@ which is what a `Tensor` gives. From the file upward:
 
 - `stored` fetches stored bytes and checks their blocks. Nothing else does either.
 - `decode` turns stored bytes into decoded bytes, and checks the values. Only it knows encodings.
+  It leaves each compressed frame to `planes`.
 - `tpk_file.TpkFile` is the open file that the rest of the package uses.
 
 Behind `TpkFile` are four faster ways to do one job each. They check blocks through `stored`, and

@@ -10,7 +10,6 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from zlib_ng import zlib_ng
 
 from tensorpack._base.arithmetic import align_down, align_up, ceil_div
 from tensorpack._base.dtypes import BOOL, BY_CODE, PLAIN_TYPES, STRING, Array, DType
@@ -27,6 +26,13 @@ from tensorpack._tpk.layout.header import (
     too_new,
 )
 from tensorpack._tpk.layout.index import Entry, Index
+from tensorpack._tpk.reading.planes import (
+    Inflate,
+    inflate_quickly,
+    inflate_strictly,
+    interleave,
+    planes_of,
+)
 from tensorpack._tpk.reading.stored import JOB_SIZE, StoredBytes
 
 _KNOWN_ENCODINGS = (RAW_ENCODING, COMPRESSED_ENCODING)
@@ -88,13 +94,20 @@ def smallest_read(index: Index, entry: Entry) -> int:
     return index.frame_table(entry).frame_size
 
 
-def _read_decoded(stored: StoredBytes, entry: Entry, start: int, buffer: memoryview) -> None:
+def _read_decoded(
+    stored: StoredBytes,
+    entry: Entry,
+    start: int,
+    buffer: memoryview,
+    inflate: Inflate = inflate_quickly,
+) -> None:
     """Fill `buffer` from a range of a decodable tensor's decoded bytes, with all checks made."""
     if is_raw(entry):
         stored.read_into(entry, start, buffer)
     else:
         job_size = stored.job_size_to_share(len(buffer))
-        run_jobs(_inflate_jobs(stored, entry, start, buffer, job_size), stored.file.workers)
+        jobs = _inflate_jobs(stored, entry, start, buffer, job_size, inflate)
+        run_jobs(jobs, stored.file.workers)
     if entry.dtype_code in TYPES_WITH_VALUE_RULES:
         check_values(stored, entry, start, buffer)
 
@@ -103,7 +116,7 @@ def read_jobs(stored: StoredBytes, entry: Entry, buffer: memoryview) -> list[Job
     """Jobs that fill `buffer` with all of a decodable tensor's decoded bytes, for `as_array`."""
     if is_raw(entry):
         return stored.read_jobs(entry, 0, buffer)
-    return _inflate_jobs(stored, entry, 0, buffer, stored.read_size)
+    return _inflate_jobs(stored, entry, 0, buffer, stored.read_size, inflate_quickly)
 
 
 def from_stored(index: Index, entry: Entry, checked: Array) -> Array:
@@ -111,7 +124,7 @@ def from_stored(index: Index, entry: Entry, checked: Array) -> Array:
     if is_raw(entry):
         return checked.copy()
     decoded = allocate_bytes(decoded_length(index, entry))
-    _decode_frames(index, entry, checked.data, 0, decoded.data)
+    _decode_frames(index, entry, checked.data, 0, decoded.data, inflate_quickly)
     return decoded
 
 
@@ -176,7 +189,7 @@ def check_tensor(stored: StoredBytes, entry: Entry) -> None:
     part_size = max(JOB_SIZE, smallest_read(stored.index, entry))
     buffer = allocate(min(length, part_size), np.uint8).data
     for start in range(0, length, part_size):
-        _read_decoded(stored, entry, start, buffer[: length - start])
+        _read_decoded(stored, entry, start, buffer[: length - start], inflate_strictly)
 
 
 def check_tensor_values(stored: StoredBytes, entry: Entry) -> None:
@@ -187,11 +200,16 @@ def check_tensor_values(stored: StoredBytes, entry: Entry) -> None:
         check_tensor(stored, entry)
 
 
-# Undo encoding 1: inflate the planes of a tensor's frames, and interleave them again.
+# Undo encoding 1: decode a range of a tensor, a frame at a time.
 
 
 def _inflate_jobs(
-    stored: StoredBytes, entry: Entry, start: int, buffer: memoryview, job_size: int
+    stored: StoredBytes,
+    entry: Entry,
+    start: int,
+    buffer: memoryview,
+    job_size: int,
+    inflate: Inflate,
 ) -> list[Job]:
     """Jobs that together fill `buffer` from a range of a compressed tensor's decoded bytes.
 
@@ -205,22 +223,27 @@ def _inflate_jobs(
     first_cut = job_size - start % table.frame_size
     cuts = [0, *range(first_cut, len(buffer), job_size), len(buffer)]
     return [
-        partial(_read_range, stored, entry, table, start + cut, buffer[cut:next_cut])
+        partial(_read_range, stored, entry, table, start + cut, buffer[cut:next_cut], inflate)
         for cut, next_cut in pairwise(cuts)
     ]
 
 
 def _read_range(
-    stored: StoredBytes, entry: Entry, table: FrameTable, start: int, buffer: memoryview
+    stored: StoredBytes,
+    entry: Entry,
+    table: FrameTable,
+    start: int,
+    buffer: memoryview,
+    inflate: Inflate,
 ) -> None:
     stored_start = table.stored_bounds.item(start // table.frame_size)
     stored_stop = table.stored_bounds.item(ceil_div(start + len(buffer), table.frame_size))
     data = stored.read(entry, stored_start, stored_stop)
-    _decode_frames(stored.index, entry, data, start, buffer)
+    _decode_frames(stored.index, entry, data, start, buffer, inflate)
 
 
 def _decode_frames(
-    index: Index, entry: Entry, data: memoryview, start: int, buffer: memoryview
+    index: Index, entry: Entry, data: memoryview, start: int, buffer: memoryview, inflate: Inflate
 ) -> None:
     """Fill `buffer` with the decoded bytes from `start` on (rule 39).
 
@@ -233,7 +256,7 @@ def _decode_frames(
         number = frame_start // table.frame_size
         sizes = [size for size in table.plane_sizes[number].tolist() if size]
         try:
-            planes = _planes(data, sizes, (frame_stop - frame_start) // len(sizes))
+            planes = planes_of(data, sizes, (frame_stop - frame_start) // len(sizes), inflate)
         except ValueError as error:
             place = f"frame {number + 1} of {len(table.plane_sizes)}"
             problem = f"has an invalid zlib stream in {place} ({error})"
@@ -242,48 +265,8 @@ def _decode_frames(
 
         wanted = buffer[max(frame_start - start, 0) : frame_stop - start]
         if len(wanted) == frame_stop - frame_start:
-            _interleave(planes, wanted)
+            interleave(planes, wanted)
         else:
             frame = allocate(frame_stop - frame_start, np.uint8).data
-            _interleave(planes, frame)
+            interleave(planes, frame)
             wanted[:] = frame[max(start - frame_start, 0) : stop - frame_start]
-
-
-def _planes(data: memoryview, sizes: list[int], plane_length: int) -> list[memoryview]:
-    """The planes of the frame with which `data` begins."""
-    planes = []
-    for size in sizes:
-        plane = data[:size]
-        if size < plane_length:
-            plane = _inflate(plane, plane_length)
-        planes.append(plane)
-        data = data[size:]
-    return planes
-
-
-def _inflate(stream: memoryview, length: int) -> memoryview:
-    """The `length` bytes that a stream gives, or a ValueError. No stream gets any more memory."""
-    inflater = zlib_ng.decompressobj()
-    try:
-        plane = inflater.decompress(stream, length + 1)  # the spare byte shows a stream too long
-    except zlib_ng.error as error:  # type: ignore[misc]  # the stub does not call it a class
-        raise ValueError(str(error).rpartition(": ")[2]) from None
-    if len(plane) > length:
-        raise ValueError(f"it gives more than {length:,} bytes")
-    if not inflater.eof:
-        raise ValueError("it is cut short")
-    if len(plane) < length:
-        raise ValueError(f"it gives {len(plane):,} of {length:,} bytes")
-    if inflater.unused_data:
-        raise ValueError("other bytes follow its end")
-    return memoryview(plane)
-
-
-def _interleave(planes: list[memoryview], frame: memoryview) -> None:
-    """Fill `frame` with the first byte of each plane, then the second byte of each, and so on."""
-    width = len(planes)
-    # Widening the first plane puts each of its bytes in place, far faster than a strided copy.
-    np.frombuffer(frame, f"<u{width}")[:] = np.frombuffer(planes[0], np.uint8)
-    frame_bytes = np.frombuffer(frame, np.uint8)
-    for number in range(1, width):
-        frame_bytes[number::width] = np.frombuffer(planes[number], np.uint8)
