@@ -312,3 +312,29 @@ def test_loading_by_name_says_why_a_source_lacks_the_name(tmp_path):
         tensorpack.load(path, names=["nothing"])
     with warnings.catch_warnings(action="error"):
         assert list(tensorpack.load(path, names=["x"])) == ["x"]
+
+
+def test_small_tensors_in_order_share_reads_and_damage_stays_with_its_tensor():
+    class Counting(io.BytesIO):
+        reads = 0
+
+        def read(self, size=-1):
+            self.reads += 1
+            return super().read(size)
+
+    tensors = {f"w{n}": np.full(5, n) for n in range(2000)}
+    file = Counting()
+    tensorpack.write(file, tensors)
+    file.getbuffer()[tensorpack.read(file).info("w1000").offset] ^= 1
+    reader = tensorpack.read(file)
+    for name, array in tensors.items():
+        if name == "w1000":
+            with refused("damaged_tensor", name):
+                reader[name]
+        else:
+            reader[name][:] = -1  # This must not reach the next read.
+            assert np.array_equal(reader[name], array)
+    assert file.reads < 100
+    reader.close()
+    with refused("bad_argument", "closed"):
+        reader["w1999"]

@@ -18,6 +18,7 @@ from tensorpack._tpk.layout.index import Entry, Index
 
 JOB_SIZE = 8 * MIB  # how much work a thread takes at a time
 _SMALLEST_JOB = MIB  # less work than this is not worth handing to another thread
+_FEWEST_AHEAD = 16  # tensors, for which it is worth reading ahead
 _WIDEST_SHARED_GAP = 4096  # tensors with more padding than this between them are read separately
 
 
@@ -38,6 +39,9 @@ class StoredBytes:
         self.read_size = align_up(file.step, self.block_size)
         # Without the checksums, only the file's own status can show that it has changed.
         file.watched = not verify
+        # Each of these is replaced whole, so threads may race on them.
+        self._sequence = (0, 0)  # the range of the file that has been read in order
+        self._read_ahead = (0, bytearray())  # an offset, and the unchecked bytes from there on
 
     def read_into(self, entry: Entry, start: int, buffer: memoryview) -> None:
         """Fill `buffer` from any range of a tensor's stored bytes, on threads if it is large."""
@@ -60,11 +64,32 @@ class StoredBytes:
 
     def read_single_block(self, entry: Entry) -> bytearray:
         """All the stored bytes of a tensor that has one block."""
-        block = bytearray(entry.stored_length)
-        self.file.read_into(entry.offset, memoryview(block))
+        ahead_offset, ahead = self._read_ahead
+        start = entry.offset - ahead_offset
+        if start >= 0 and start + entry.stored_length <= len(ahead) and not self.file.closed:
+            block = ahead[start : start + entry.stored_length]
+        else:
+            block = self._fetch_block(entry)
         if self.verify and crc32(block) != self.index.checksums.item(entry.first_checksum):
             raise self._damage_error(entry, 0)
         return block
+
+    def _fetch_block(self, entry: Entry) -> bytearray:
+        """For a caller who is going through small tensors in order, fetch the next ones too."""
+        offset, length = entry.offset, entry.stored_length
+        sequence_start, sequence_end = self._sequence
+        if not -length <= offset - sequence_end <= self.index.header.alignment:
+            sequence_start = offset
+        size = min(offset - sequence_start, self.file.shared_read, self.file.size - offset)
+        # Only its checksum shows that a block from an earlier read is still right.
+        if size < _FEWEST_AHEAD * length or not self.verify:
+            size = length
+        fetched = self.file.read(offset, size)
+        self._sequence = (sequence_start, offset + size)
+        if size == length:
+            return fetched
+        self._read_ahead = (offset, fetched)
+        return fetched[:length]
 
     def read_jobs(
         self, entry: Entry, start: int, buffer: memoryview, job_size: int = JOB_SIZE
