@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from tensorpack._base.dtypes import Array
 from tensorpack._tensor.core import Shape, Tensors, to_array
-from tensorpack._tensor.slabs import SLAB_BYTES, in_memory_order
+from tensorpack._tensor.slabs import in_memory_order
 
 _BATCH_BYTES_FOR_A_WORKER = 32 << 20
+_FEWEST_BYTES_ALONE = 256 << 10
 
 ReadArrays = Callable[[Sequence[str]], Mapping[str, Array]]
 
@@ -38,7 +39,7 @@ class Feed:
     def expect_memory_order(self, name: str, axes: Shape) -> None:
         """Say that a tensor's axes will be reordered. A large one is then read straight so."""
         tensor = self.tensors[name]
-        if tensor.nbytes > SLAB_BYTES and sorted(axes) == list(range(len(tensor.shape))):
+        if tensor.nbytes > _FEWEST_BYTES_ALONE and sorted(axes) == list(range(len(tensor.shape))):
             self._memory_orders[name] = axes
             self._unread.pop(self.tie(name), None)
 

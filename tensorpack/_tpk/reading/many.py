@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorpack._base.dtypes import BY_CODE, PLAIN_TYPES, Array
 from tensorpack._io.threads import Job, run_jobs
-from tensorpack._tensor.allocation import allocate_bytes
+from tensorpack._tensor.allocation import SharedPages, allocate_bytes
 from tensorpack._tpk.layout.header import RAW_ENCODING
 from tensorpack._tpk.layout.index import BYTE_ORDERS, MEMORY_ORDERS, Entry
 from tensorpack._tpk.reading import decode
@@ -54,6 +54,7 @@ class _Loader:
         self._stored = stored
         self._arrays_by_offset: dict[int, Array] = {}
         self._read_jobs: list[Job] = []
+        self._shared_pages = SharedPages()
         # These tensors' arrays hold plain bytes until every read has finished.
         self._unconverted: list[Entry] = []
 
@@ -70,7 +71,8 @@ class _Loader:
 
     def add_alone(self, entry: Entry) -> None:
         """Add a tensor that is read straight into the memory of its array."""
-        raw = allocate_bytes(decode.decoded_length(self._stored.index, entry))
+        allocate = allocate_bytes if decode.is_raw(entry) else self._shared_pages.allocate_bytes
+        raw = allocate(decode.decoded_length(self._stored.index, entry))
         self._read_jobs += decode.read_jobs(self._stored, entry, raw.data)
         is_native = entry.order == "C" and entry.byteorder == sys.byteorder
         if is_native and _IS_PLAIN_TYPE[entry.dtype_code]:

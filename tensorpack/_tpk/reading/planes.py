@@ -42,12 +42,12 @@ def inflate_quickly(stream: memoryview, length: int) -> bytes:
     So zlib checks how a stream opens, and has the last word on any that ISA-L refuses. A code that
     is incomplete in a later block can pass, and only with the right bytes for its Adler-32.
     """
-    from isal import isal_zlib
+    from isal import igzip_lib
 
     if length >= _SHORTEST_FOR_ISAL:
-        with suppress(zlib_ng.error, isal_zlib.error, ValueError):  # type: ignore[arg-type]
+        with suppress(zlib_ng.error, igzip_lib.IsalError, ValueError):  # type: ignore[arg-type]
             zlib_ng.decompressobj().decompress(stream[:_LONGEST_OPENING], 1)
-            return _inflated(isal_zlib.decompressobj(), stream, length)
+            return _inflated(igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB), stream, length)
     return inflate_strictly(stream, length)
 
 
@@ -77,10 +77,8 @@ def interleave(planes: list[Array], frame: memoryview) -> None:
 
 
 def _paired(low: Array, high: Array, memory: Array) -> Array:
-    """Numbers twice as wide, from their halves. Widening is far faster than a strided copy."""
+    """Numbers twice as wide, from their halves. Arithmetic is far faster than a strided copy."""
     wide = memory.view(f"<u{2 * low.itemsize}")
-    wide[:] = low
-    # Widened, each high half is followed by a zero. One half further on, it falls into its place.
-    halves = memory.view(low.dtype)[1:]
-    halves |= high.astype(wide.dtype).view(low.dtype)[:-1]
+    np.left_shift(high, 8 * low.itemsize, out=wide, dtype=wide.dtype.type)
+    wide |= low
     return wide
