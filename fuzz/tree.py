@@ -1,5 +1,7 @@
 """The fuzz target for a tree's table: its parser, and the building of Python values from it."""
 
+from tensorpack._tensor.feed import Feed
+from tensorpack._tensor.arrays import from_array
 import io
 from argparse import Namespace
 from collections import OrderedDict
@@ -66,7 +68,8 @@ def exercise(table: bytes) -> bool:
         return False
     decode_tree("written again", encode_tree("table", root), arrays)  # this must be valid too
     try:
-        to_values("table", root, {name: array.copy() for name, array in arrays.items()}, _OPTIONS)
+        feed = Feed({name: from_array(array) for name, array in arrays.items()})
+    to_values("table", root, feed, _OPTIONS)
     except tensorpack.TensorPackError:
         return False
     return True

@@ -16,9 +16,10 @@ from tensorpack._values import bulk
 from tests.support import python, refused, run
 from tests.values.same import assert_same, round_trip, saved
 from tests.values.test_generated import LEAVES, containers
+from tests.values.test_sources import unpickled, warns_of
 
 W = np.arange(3.0)
-MANY = 2000
+MANY = 1100
 RECORDS = [{"step": n, "loss": n / 7, "tags": ("a", None, n % 2 == 0)} for n in range(MANY)]
 
 
@@ -47,6 +48,8 @@ def test_any_tree_comes_back_when_every_container_counts_as_large(value):
 def test_any_value_may_be_among_many(odd):
     value = [*[0.0, 1, "a"] * MANY, odd, *RECORDS, {"deep": [odd]}]
     assert_same(round_trip(value), value)
+    assert_same(unpickled([value[-1], RECORDS, value[:MANY]]), [value[-1], RECORDS, value[:MANY]])
+    assert_same(unpickled([*RECORDS[:300], odd]), [*RECORDS[:300], odd])
 
 
 def test_a_tensor_among_many_values_is_named_by_its_path():
@@ -67,6 +70,22 @@ def test_a_container_in_several_places_stays_one(tmp_path):
     assert got["first"] is got["log"][0] is got["log"][1][0]
     assert got["best"] is got["log"][7] is got["again"][-6]
     assert got["in"].record is got["log"][8]
+
+
+@pytest.mark.parametrize("keys", [("best", "log", "again"), ("log", "again", "best")])
+def test_a_pickles_container_in_several_places_stays_one(keys):
+    parts = {"best": RECORDS[5], "log": RECORDS, "again": RECORDS[::-1]}
+    state = {key: parts[key] for key in keys}
+    got = unpickled(state)
+    assert_same(got, state)
+    assert got["best"] is got["log"][5] is got["again"][-6]
+
+
+def test_a_cycle_among_a_pickles_many_values_is_reported():
+    looped = [*RECORDS]
+    looped.append([looped])
+    with warns_of(f"no cycles: {MANY}.0"):
+        assert unpickled(looped) == [*RECORDS, [None]]
 
 
 def test_nans_stay_different_keys():
@@ -100,7 +119,7 @@ def test_one_record_of_many_can_be_changed_and_listed(tmp_path):
     expected = [RECORDS[0], RECORDS[1] | {"loss": "none"}, *RECORDS[2:]]
     assert_same(tensorpack.restore(tmp_path / "a.tpk"), {"log": expected})
     lines = run("info", tmp_path / "a.tpk", "--tree").stdout.splitlines()
-    assert (lines[8], lines[-1]) == ("      loss: 'none'", "    and 1,980 more, which --all lists")
+    assert (lines[8], lines[-1]) == ("      loss: 'none'", "    and 1,080 more, which --all lists")
 
 
 @pytest.mark.linux

@@ -23,6 +23,7 @@ from tensorpack._formats._shared.unpickling.objects import (
     sequence_edges,
     sequence_form,
 )
+from tensorpack._formats._shared.unpickling.plain import PlainContainers
 from tensorpack._formats._shared.unpickling.records import Global, Record, Span, as_bytes
 from tensorpack._formats._shared.unpickling.scipy_arrays import is_scipy_array, scipy_form
 from tensorpack._source.graph import Branch, ObjectGraph, Plain, TensorLeaf, Vertex
@@ -80,12 +81,16 @@ class _Describer:
         self._source = source
         self._library = library
         self._seen_containers: set[int] = set()
+        self._plain_containers = PlainContainers(source.name)
         self._work = 0
 
     def describe(self, value: Any) -> Vertex:
         if type(value) in _PLAIN_TYPES:
             return Plain(value)
-        vertex = self._library.describe(value) or self._describe_other(value)
+        vertex = self._library.describe(value)
+        if vertex is None and self._source.options.tree:
+            vertex = self._plain_containers.vertex(value)
+        vertex = vertex or self._describe_other(value)
         if isinstance(vertex, Branch):
             self._work += len(vertex.edges)
         if type(value) is Record:
