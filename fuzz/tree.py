@@ -1,7 +1,5 @@
 """The fuzz target for a tree's table: its parser, and the building of Python values from it."""
 
-from tensorpack._tensor.feed import Feed
-from tensorpack._tensor.arrays import from_array
 import io
 from argparse import Namespace
 from collections import OrderedDict
@@ -13,6 +11,8 @@ import numpy as np
 
 import tensorpack
 from fixtures.tree_cases import VALID
+from tensorpack._tensor.arrays import from_array
+from tensorpack._tensor.feed import Feed
 from tensorpack._tpk.reading.tpk_file import open_tpk
 from tensorpack._tpk.tree.table import decode_tree, encode_tree
 from tensorpack._values.context import RestoreOptions
@@ -67,9 +67,9 @@ def exercise(table: bytes) -> bool:
     except tensorpack.TensorPackError:
         return False
     decode_tree("written again", encode_tree("table", root), arrays)  # this must be valid too
+    feed = Feed({name: from_array(array) for name, array in arrays.items()})
     try:
-        feed = Feed({name: from_array(array) for name, array in arrays.items()})
-    to_values("table", root, feed, _OPTIONS)
+        to_values("table", root, feed, _OPTIONS)
     except tensorpack.TensorPackError:
         return False
     return True

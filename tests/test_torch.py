@@ -362,3 +362,21 @@ def test_no_second_copy_is_held(torch, tmp_path, monkeypatch, name, call, most_m
         assert tracemalloc.get_traced_memory()[1] < most_megabytes * 1e6  # of 170
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("kind", ["lazy", "scripted", "weight_norm", "shared"])
+def test_modules_that_keep_their_tensors_in_other_ways_are_filled(torch, tmp_path, kind):
+    def make():
+        layer = torch.nn.Linear(3, 3)
+        if kind == "weight_norm":
+            return torch.nn.Sequential(torch.nn.utils.parametrizations.weight_norm(layer))
+        if kind == "scripted":
+            return torch.jit.script(torch.nn.Sequential(layer))
+        return torch.nn.Sequential(*[layer] * (2 if kind == "shared" else 1))
+
+    saved = make()
+    model = torch.nn.Sequential(torch.nn.LazyLinear(3)) if kind == "lazy" else make()
+    save_model(saved, tmp_path / "m.tpk")
+    assert load_model(model, tmp_path / "m.tpk") == ([], [])
+    assert torch.equal(model(torch.ones(3)), saved(torch.ones(3)))

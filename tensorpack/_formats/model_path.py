@@ -81,9 +81,8 @@ def _model_in(folder: Folder, disagree: Disagree) -> Input:
         if found:
             chosen = _the_one_model(folder, found, storage_options)
             whole = chosen.removesuffix(_INDEX)
-            chosen = (
-                _unless_stale(folder, whole, chosen, disagree) if whole in folder.names else chosen
-            )
+            if whole != chosen and whole in folder.names:
+                chosen = _unless_stale(folder, whole, chosen, disagree)
             if _PACKED_MODEL in folder.names:
                 chosen = _unless_stale(folder, chosen, _PACKED_MODEL, disagree)
             return folder.open(chosen)
@@ -109,8 +108,6 @@ def _whole_of(name: str) -> str | None:
 
 def _unless_stale(folder: Folder, usual: str, other: str, disagree: Disagree) -> str:
     """Of two forms of a model, the one that `from_pretrained` loads. But not if it may be stale."""
-    if usual == other:
-        return usual
     usual_time = folder.time_of_change(usual)
     other_time = folder.time_of_change(other)
     is_newer = usual_time is not None and other_time is not None and usual_time >= other_time

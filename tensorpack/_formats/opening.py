@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorpack._base.collector import collector_paused
 from tensorpack._base.errors import (
     MissingFileError,
     TensorPackError,
@@ -30,6 +29,7 @@ from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location
 from tensorpack._io.temporary import is_temporary
+from tensorpack._source.collector import collector_paused
 from tensorpack._source.nested import finish_tree
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.chunks import are_identical

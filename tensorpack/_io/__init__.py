@@ -3,6 +3,7 @@
 Reading: `locate.open_input` turns a path, a URL or a file object into an `input.Input`, which any
 thread or forked process can read at any offset. Its kinds are in `local`, `file_object` and
 `remote/`. `folder` lists a folder, wherever it is. `digest` checks a download against its SHA-256.
+`spool` keeps what would be slow to get twice.
 
 Writing: every writer goes through one commit, in four steps.
 

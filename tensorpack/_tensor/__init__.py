@@ -1,7 +1,8 @@
 """`Tensor`, the lazy value in which every source, transform and target meets.
 
 - `core` has the type, the ways to make one, and the ways to read one. `batches` reads many at once,
-  and `chunks` copies one with flat memory.
+  and `feed` hands them out in turn. `chunks` and `slabs` copy one with flat memory, as bytes and as
+  arrays.
 - `codec` turns stored bytes into elements and back, and `allocation` finds the memory for them.
 - `views` makes strided views of a tensor, and `orders` changes the order of its axes or its bytes.
   `pieces` puts a tensor together from its pieces. Each of these cuts ranges into `boxes`.

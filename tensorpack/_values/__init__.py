@@ -9,6 +9,6 @@ directions for one family:
 - `objects` for named tuples, dataclasses and Namespaces,
 - `matlab` for what only MATLAB has.
 
-`trial` finds the values that could be saved and never restored.
+`bulk` converts many plain values at once, and `trial` finds values that could never be restored.
 `context` has what those modules are given. They make labelled nodes with `_tpk.tree.labels`.
 """

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorpack._base.collector import collector_paused
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic
+from tensorpack._source.collector import collector_paused
 from tensorpack._tensor.feed import Feed
 from tensorpack._tpk.tree.columns import Table, contents_of_tree, node_data
 from tensorpack._tpk.tree.nodes import Kind, Label, PackedNodes, TreeNode

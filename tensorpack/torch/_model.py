@@ -179,12 +179,12 @@ class _Load:
             place = place_of(slot.tensor)
             if not self._is_replaced(slot) or place in self._replacements:
                 continue
+            may_be_filled = name in self._origins or not slot.is_direct  # by `load_state_dict`
             if name in self._direct:
                 tensor = self._held[self._origins[name]]
                 tensor = tensor.clone() if id(tensor) in used else tensor
                 used.add(id(tensor))
-            elif not slot.is_direct and (slot.tensor.is_meta or self._fits(name, slot)):
-                # `load_state_dict` will fill it.
+            elif may_be_filled and (slot.tensor.is_meta or self._fits(name, slot)):
                 tensor = torch.empty(slot.tensor.shape, dtype=self._type_for(name), device=device)
             else:
                 continue

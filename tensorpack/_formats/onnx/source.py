@@ -21,7 +21,6 @@ from tensorpack._formats.onnx.quantization import Quantization, Quantizer, find_
 from tensorpack._formats.onnx.schema import Message, as_dict, class_name
 from tensorpack._formats.onnx.skeleton import Skeleton
 from tensorpack._formats.onnx.tensors import TensorDecoder
-from tensorpack._source.collector import collector_paused
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Attrs, Tensor, is_constant
 from tensorpack._tensor.layer import Layer, Role
@@ -68,8 +67,7 @@ class ModelListing:
 
 def list_tensors(source: Source) -> ModelListing:
     skeleton = Skeleton(source)
-    with collector_paused():
-        return _list_skeleton(source, skeleton)
+    return _list_skeleton(source, skeleton)
 
 
 def _list_skeleton(source: Source, skeleton: Skeleton) -> ModelListing:

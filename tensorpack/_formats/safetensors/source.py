@@ -11,7 +11,6 @@ from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Topic
 from tensorpack._base.signatures import check_transfer, identify
 from tensorpack._formats.opening import read_source
-from tensorpack._source.collector import collector_paused
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Shifted, Tensor
 
@@ -88,8 +87,7 @@ def read_whole(source: Source) -> None:
             f"(it claims a header of {header_size:,} bytes)"
         )
     header_bytes = file.read(SIZE_BYTES, header_size)
-    with collector_paused():
-        _add_header(source, header_bytes)
+    _add_header(source, header_bytes)
 
 
 def _add_header(source: Source, header_bytes: bytearray) -> None:

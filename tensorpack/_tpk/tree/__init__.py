@@ -5,5 +5,7 @@
 - `edit` keeps a tree true while its tensors change.
 - `draft` finds and changes values by their paths. `assign` does that for `update`, and `rekey` for
   the options that rename.
-- `table` turns a tree into bytes, and checks such bytes and turns them back.
+- `choose` takes the part of a tree that some paths lead to.
+- `table` turns a tree into bytes and back. `columns` holds such bytes as arrays, and `rules` checks
+  them.
 """
