@@ -67,10 +67,6 @@ class ModelListing:
 
 def list_tensors(source: Source) -> ModelListing:
     skeleton = Skeleton(source)
-    return _list_skeleton(source, skeleton)
-
-
-def _list_skeleton(source: Source, skeleton: Skeleton) -> ModelListing:
     if class_name(skeleton.root) == "ModelProto":
         _check_model_is_whole(source, skeleton.root)
         _add_metadata(source, skeleton.root)
