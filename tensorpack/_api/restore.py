@@ -54,10 +54,12 @@ def restore(
     >>> tensorpack.restore("out.tpk", classes=[Namespace])
     {'args': Namespace(lr=0.1), 3: [None, {'a'}]}
     """
+    if isinstance(only, str | int):
+        only = [str(only)]
+    paths = None if only is None else list(map(str, only))
     reading = SourceOptions(storage_options=storage_options, tree=True, reads_all=only is None)
     with open_source(path, reading) as source:
         options = _checked_options(source.name, device, numpy, classes)
-        paths = None if only is None else [only] if isinstance(only, str) else list(only)
         if source.tree is None:
             value, notes = _flat(source, paths, mmap, options)
         elif paths is None:

@@ -41,6 +41,7 @@ def path(request, tmp_path):
         ("model.fc2.weight", {"model": OrderedDict({"fc2.weight": W + 2})}),
         ("history.0.b", {"history": ({"b": 2}, None)}),
         ([], {}),
+        (5, {5: None}),
     ],
 )
 def test_only_keeps_the_nesting(path, only, expected):
