@@ -37,7 +37,8 @@ def _content(value):
     torch = sys.modules.get("torch")
     scipy_sparse = sys.modules.get("scipy.sparse")
     if isinstance(value, np.ma.MaskedArray):
-        fill_value = np.asarray(value.fill_value)
+        # Asking for a default fill value stores it, and other tests use the same array.
+        fill_value = np.asarray((value.view() if value._fill_value is None else value).fill_value)
         return [described(part) for part in (value.data, value.mask, fill_value, value.hardmask)]
     if isinstance(value, np.ndarray | np.generic):
         return _array_content(np.asarray(value))
