@@ -1,7 +1,7 @@
 """The races. Each group makes its files in a folder, and yields titles with their entrants."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -19,11 +19,10 @@ from benchmarks.compression import compression
 from benchmarks.contestants import FORMATS, unchecked_read, use_all
 from benchmarks.filling import filling, transformers_model
 from benchmarks.many_values import plain_values, records
-from benchmarks.measure import Entrant, evict, forked
+from benchmarks.measure import Entrant, Races, evict, forked
 from benchmarks.small import small
 from benchmarks.updating import update
 
-Races = Iterator[tuple[str, list[Entrant]]]
 COMMAND = "import sys; from tensorpack._cli import main; sys.argv[1:] = {!r}; main()"
 
 

@@ -1,7 +1,6 @@
 """The job that PyTorch users time: filling a model from a file, each library in its own way."""
 
 import os
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +12,8 @@ import tensorpack
 import tensorpack.torch
 from benchmarks import models
 from benchmarks.contestants import use_all
-from benchmarks.measure import Entrant, forked
+from benchmarks.measure import Entrant, Races, forked
 from benchmarks.slow_server import slow_server
-
-Races = Iterator[tuple[str, list[Entrant]]]
 
 
 def _module(scale: float) -> torch.nn.Module:

@@ -1,7 +1,6 @@
 """Races in which the work for each plain value or record counts, and its bytes do not."""
 
 import random
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +10,7 @@ import scipy.io
 import torch
 
 import tensorpack
-from benchmarks.measure import Entrant, forked
-
-Races = Iterator[tuple[str, list[Entrant]]]
+from benchmarks.measure import Entrant, Races, forked
 
 
 def _dicts(scale: float) -> list[dict]:

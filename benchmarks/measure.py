@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,9 @@ class Entrant:
     file: str | None = None
     given: Callable[[], object] | None = None
     anonymous: bool = False
+
+
+Races = Iterator[tuple[str, list[Entrant]]]
 
 
 @dataclass(frozen=True)

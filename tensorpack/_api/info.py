@@ -7,6 +7,7 @@ from itertools import islice
 
 from tensorpack._base.names import dotted
 from tensorpack._base.notes import Note, shape_text
+from tensorpack._base.text import is_too_long_for_decimal
 from tensorpack._formats._shared.outline import Outline
 from tensorpack._formats.opening import detect, open_file, open_source
 from tensorpack._formats.table import abilities_of
@@ -106,7 +107,6 @@ def _parameter_count(listed: tuple[Listed, ...]) -> int:
 
 # `info --tree`: a file's nested structure in words, without reading its tensors.
 
-_WIDEST_DECIMAL = 256  # bits; Python refuses to write out an integer of thousands of digits
 _LONGEST_LIST_ON_A_LINE = 8
 
 
@@ -212,8 +212,7 @@ def _literal(node: TreeNode) -> str:
         if node.label == Label.TUPLE:
             return f"({items},)" if len(node.children) == 1 else f"({items})"
         return f"{node.label} [{items}]".lstrip()
-    is_huge = node.kind is Kind.INT and node.value.bit_length() > _WIDEST_DECIMAL
-    text = hex(node.value) if is_huge else repr(node.value)
+    text = hex(node.value) if is_too_long_for_decimal(node.value) else repr(node.value)
     return f"{node.detail('dtype') or node.label} {text}".lstrip()
 
 

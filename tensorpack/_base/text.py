@@ -11,6 +11,7 @@ _PASSWORD = re.compile(f"({_SCHEME}){_USER_AND_PASSWORD}")
 _QUERY = re.compile(rf"({_SCHEME}[^\s?]*)\?\S*?(?=['\"):,.]*(?:\s|$))")
 _STARTS_AS_URL = re.compile(rf"(\w+::)*{_SCHEME}")
 _PASSWORD_IN_WHOLE_URL = re.compile(rf"({_SCHEME})[^/@:\[]*:(?!:|\d*[/?])[^/]*@")
+_WIDEST_DECIMAL = 256  # bits; Python refuses to write out an integer of thousands of digits
 
 
 def name_without_secrets(name: str) -> str:
@@ -50,3 +51,8 @@ def _printable_character(character: str) -> str:
 def safe_message(text: str) -> str:
     """What every error, warning and note makes of its message."""
     return printable(without_secrets(text))
+
+
+def is_too_long_for_decimal(value: object) -> bool:
+    """Whether a value is an integer that has to be shown in hexadecimal."""
+    return isinstance(value, int) and value.bit_length() > _WIDEST_DECIMAL

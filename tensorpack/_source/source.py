@@ -122,7 +122,7 @@ class Source:
         # With `options.tree`, the parts of the file's content by name, and then the whole of it.
         self.tree_parts: list[tuple[str, TreeNode]] = []
         self.tree: TreeNode | None = None
-        # Without it, each plain value by its path, whether or not the metadata can hold it.
+        # Without `options.tree`, each plain value by its path, even if metadata cannot hold it.
         self.plain_values: dict[str, Any] = {}
         self.resources = ExitStack()  # closed with the source
         self.spool = Spool(file, self.resources)

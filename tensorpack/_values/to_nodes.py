@@ -23,7 +23,6 @@ from tensorpack._tpk.tree.nodes import (
     Kind,
     PackedNodes,
     TreeNode,
-    run_node,
     scalar_node,
 )
 from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
@@ -76,7 +75,9 @@ class _Converter:
         # The step to each value that is being converted, from the root on. An error leaves them.
         self._open: dict[int, _Step] = {}
         self._log = NoteLog()
-        self._sharing: defaultdict[Hashable, list[tuple[Any, list[_Step]]]] = defaultdict(list)
+        self._arrays_by_memory: defaultdict[Hashable, list[tuple[Any, list[_Step]]]] = defaultdict(
+            list
+        )
         self.classes: set[type] = set()
 
     def path(self) -> str:
@@ -84,7 +85,7 @@ class _Converter:
 
     def notes(self) -> list[Note]:
         views = Views()
-        for memory, arrays in self._sharing.items():
+        for memory, arrays in self._arrays_by_memory.items():
             if len(arrays) > 1:
                 for array, steps in arrays:
                     views.add(memory, _view_of(array), _path_text(steps))
@@ -152,17 +153,18 @@ class _Converter:
         """Take note of what an array is besides its values."""
         if array.dtype.metadata and matlab.mark_of(array) is None:
             self._log.add(_LOST_ATTRIBUTES, self.path())
-        if array.dtype.names is None and type(array) is not np.ma.MaskedArray:  # or its parts come
+        # A structured or masked array is looked at through its parts, as those are converted.
+        if array.dtype.names is None and type(array) is not np.ma.MaskedArray:
             owner: Any = array
             while getattr(owner, "base", None) is not None:
                 owner = owner.base
-            self._sharing[id(owner)].append((array, list(self._open.values())))
+            self._arrays_by_memory[id(owner)].append((array, list(self._open.values())))
 
     def _look_at_tensor(self, tensor: Any) -> None:
         if vars(tensor) or any(getattr(tensor, "names", ())):
             self._log.add(_LOST_ATTRIBUTES, self.path())
         memory = (tensor.device, tensor.untyped_storage().data_ptr())
-        self._sharing[memory].append((tensor, list(self._open.values())))
+        self._arrays_by_memory[memory].append((tensor, list(self._open.values())))
 
     def _keys_and_values(self, mapping: Any) -> Sequence[TreeNode]:
         keys = list(mapping)
@@ -212,20 +214,21 @@ class _Converter:
         if is_set and set(map(type, items)) == {str}:
             items.sort()  # the order of a set of texts changes from one process to the next
         step = " has an item that" if is_set else "[{}]"
-        label = labels.SEQUENCE_LABELS[type(value)]
-        run = run_node(items, label)
-        if run is not None:
-            return run
-        children = self._children(items, lambda at: self.node_of(items[at], step, at))
-        node = TreeNode(Kind.LIST, None, children, label)
-        return self._tried(node) if is_set and not _come_back_distinct(items, children) else node
+
+        def nodes_of(items: Sequence[Any]) -> Sequence[TreeNode]:
+            return self._children(items, lambda at: self.node_of(items[at], step, at))
+
+        node = labels.sequence(type(value), items, nodes_of)
+        if is_set and not node.is_run() and not _come_back_distinct(items, node.children):
+            return self._tried(node)
+        return node
 
 
 def _come_back_distinct(keys: Sequence[Any], children: Sequence[TreeNode]) -> bool:
     """Whether `restore` is sure to take these keys, whose nodes are the first of `children`."""
-    are_packed = type(children) is PackedNodes and min(children.loose, default=len(keys)) >= len(
-        keys
-    )
+    are_packed = False
+    if type(children) is PackedNodes:
+        are_packed = all(position >= len(keys) for position in children.loose)
     are_plain = are_packed or set(map(type, keys)) <= SCALAR_KINDS.keys()
     return are_plain and are_safe_keys(keys)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorpack._analysis.diff.compare import EXACT, Tolerance
 from tensorpack._analysis.plain import PlainValues
+from tensorpack._base.text import is_too_long_for_decimal
 
-_WIDEST_DECIMAL = 256  # bits; Python refuses to write out an integer of thousands of digits
 _NUMBERS = (int, float, complex)
 
 
@@ -47,12 +47,8 @@ def compare_plain(
 def _as_held_by(other: PlainValues, path: str, value: Any) -> Any:
     """A number as text, if the other file has it so. A safetensors file's metadata is all text."""
     has_text = not other.are_content and isinstance(other.values[path], str)
-    is_number = isinstance(value, float) or (isinstance(value, int) and not _is_vast(value))
+    is_number = isinstance(value, int | float) and not is_too_long_for_decimal(value)
     return json.dumps(value) if has_text and is_number else value
-
-
-def _is_vast(integer: int) -> bool:
-    return integer.bit_length() > _WIDEST_DECIMAL
 
 
 def _agree(a: Any, b: Any, tolerance: Tolerance) -> bool:
@@ -70,6 +66,6 @@ def _shown(plain: PlainValues, path: str) -> str | None:
     if path not in plain.values:
         return None
     value = plain.values[path]
-    if isinstance(value, int) and _is_vast(value):
+    if is_too_long_for_decimal(value):
         value = hex(value)
     return repr(value) if isinstance(value, _NUMBERS) else reprlib.repr(value)

@@ -220,8 +220,10 @@ class PackedNodes(Sequence[TreeNode]):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         number = self.numbers[index]
-        loose = self._loose and self._loose.get(index % len(self))
-        return loose or self.table.node(number)
+        position = index % len(self)
+        if self._loose is not None and position in self._loose:
+            return self._loose[position]
+        return self.table.node(number)
 
 
 SCALAR_KINDS: dict[type, Kind] = {
@@ -259,7 +261,8 @@ def tensor_node(tensor: Tensor | str, label: str = "", details: TreeNode | None 
 
 
 def list_node(items: Iterable[TreeNode], label: str = "") -> TreeNode:
-    return TreeNode(Kind.LIST, None, tuple(items), label)
+    children = items if type(items) is PackedNodes else tuple(items)
+    return TreeNode(Kind.LIST, None, children, label)
 
 
 def run_node(numbers: Sequence[Any], label: str = "") -> TreeNode | None:
@@ -350,7 +353,11 @@ def all_nodes(root: TreeNode) -> list[TreeNode]:
 
 
 def unpacked(root: TreeNode) -> TreeNode:
-    """The same tree with no packed node, for work on its parts that must not cost a whole table."""
+    """The same tree with no packed node.
+
+    Restoring or encoding any packed part takes a pass over its whole table. So a caller who does
+    that to many small parts unpacks the tree first.
+    """
     copies: dict[TreeNode, TreeNode] = {}
 
     def copy(node: TreeNode) -> TreeNode:

@@ -34,9 +34,8 @@ _Record = dict[str, Any]
 # Decoding this much takes less time than starting a second process for it.
 _DECODED_WITH_THE_LISTING = 16 * MIB
 _READ_AHEAD = 4096  # HDF5 reads small pieces from all over its file.
-# Opening a dataset again costs more than holding it, if it is this small. This much may be held.
-_SMALL_DATASET = 64 << 10
-_MOST_HELD = 32 * MIB
+_SMALL_DATASET = 64 << 10  # Holding its values costs less than opening it a second time.
+_MOST_HELD = 32 * MIB  # of all small datasets together
 
 _OTHER_FILE = Topic(
     "left_out",
@@ -359,7 +358,8 @@ class _WindowReader:
             dataset = self._file[self._reference]
             parts = [dataset[(*cut, ...)] for cut in boxes(dataset.shape, start, stop)]
             as_bytes = [part.reshape(-1).view(np.uint8) for part in parts]
-            self._held[number] = (as_bytes[0] if len(parts) == 1 else np.concatenate(as_bytes)).data
+            window = as_bytes[0] if len(parts) == 1 else np.concatenate(as_bytes)
+            self._held[number] = window.data
         return self._held[number]
 
 
