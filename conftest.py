@@ -23,6 +23,7 @@ PART_OF_PATH = {
     "tests/test_docs.py": "docs",
     "tests/test_spec.py": "docs",
     "tests/formats": "formats",
+    "tests/layouts": "formats",
     "tests/matlab": "matlab",
     "tests/c": "c",
 }

@@ -19,7 +19,7 @@ from tensorpack import TensorPackError
 from tensorpack._formats import hdf5, keras
 from tensorpack._formats._shared.hdf5.objects import Dataset, Group, read_root
 from tensorpack._formats._shared.numpy_arrays import Field
-from tensorpack._formats.keras.weights import parse_config
+from tensorpack._formats.keras.config import parse_config
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._source.nested import finish_tree
 from tensorpack._source.source import Source, SourceOptions

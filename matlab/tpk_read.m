@@ -20,10 +20,13 @@ function [data, names, fields] = tpk_read(file, varargin)
 %               a permute for row-major files), or 'dlt' (as Deep Learning Toolbox layers
 %               take it: a convolution is H x W x C x F, a fully connected layer Out x In).
 %     'Flatten' With 'dlt', [C H W] or {NAME, [C H W]} reorders the inputs of the fully
-%               connected weight that follows such a feature map, for MATLAB's x(:).
+%               connected weight that follows such a feature map, for MATLAB's x(:). It is
+%               not needed where the file gives the map's size.
 %
-%   With 'dlt', for tensors that the file does not describe:
-%     'Layer'        'conv', 'conv_transpose', 'linear', 'embedding', 'lstm', 'gru', ...
+%   With 'dlt', for tensors that the file does not describe. It is an error to contradict it.
+%     'Layer'        'conv', 'conv_transpose', 'linear', 'embedding', 'lstm', 'gru', ..., or
+%                    pairs of a glob and a kind, as in {'conv*', 'conv'; 'fc.*', 'linear'}. A kind
+%                    may bring options of its own, as in {'conv2.*', {'conv', 'Groups', 2}}.
 %     'Groups'       The number of groups of a convolution.
 %     'InOut'        true if a linear weight is stored In x Out.
 %     'SpatialAxes'  2 for the bias of a 2-D convolution.

@@ -14,6 +14,9 @@ function tpk_write(file, data, varargin)
 %                 An edit of an alias changes its original too, and the other way round.
 %     'Layout'    With 'Like', the layout that DATA was read with, which is then undone. 'Flatten',
 %                 'Layer', 'Groups', 'InOut' and 'SpatialAxes' go with it, as in TPK_READ.
+%                 With 'dlt' and no 'Like', 'Layer' says what the arrays are, and the file records
+%                 that, so that Python's layout="torch" can convert them. Their names must end in
+%                 a layer's properties, as in conv1.Weights and bn.TrainedMean.
 %
 %   A read-only FILE is not replaced: that is the error tensorpack:io.
 %
@@ -35,8 +38,10 @@ function tpk_write(file, data, varargin)
     defaults = struct('Metadata', struct(), 'Attrs', struct(), 'Like', '');
     options = parse_options(varargin, with_layer_options(defaults), 'tpk_write');
     options = check_layer_options(options, 'tpk_write');
-    if ~isempty(options.Layout) && isempty(options.Like)
-        refuse_argument('tpk_write', '''Layout'' needs ''Like'', the file that was read');
+    has_layers = any(~cellfun('isempty', {options.hints.Layer}));
+    if ~isempty(options.Layout) && isempty(options.Like) && ~has_layers
+        refuse_argument('tpk_write', ['''Layout'' needs ''Like'', the file that was read, or ' ...
+                                      '''Layer'', which says what the arrays are']);
     end
     try
         write_and_replace(file, plan_file(data, options, file));

@@ -33,7 +33,8 @@ function weight = describe_recurrence(weight, attrs, tpk, caller_gave_layer)
     if strcmp(weight.role, 'bias')
         require_weight_shape(weight, column_count <= 2);
     elseif isempty(pytorch)
-        require_weight_shape(weight, prod(weight.shape(1:end - 2)) == directions);
+        [letters, sizes] = named_axes(weight);
+        require_weight_shape(weight, prod(sizes(letters == 'd')) == directions);
     end
 
     rows_by_gate = reshape(1:row_count, [], gate_count);
@@ -73,21 +74,11 @@ function places = places_of_gates(weight, attrs)
     [~, places] = ismember(wanted, stored);
 end
 
-function letters = toolbox_gate_order(layer)
-% Input, forget, cell, output; and reset, update, candidate. PyTorch has the same orders.
-    orders = struct('lstm', 'ifco', 'gru', 'rzh', 'rnn', '');
-    letters = orders.(layer);
-end
-
 function count = count_stack_rows(weight, attrs, gate_count, is_from_pytorch)
 % The number of gates times the number of hidden units.
     if ~strcmp(weight.role, 'bias')
-        require_weight_shape(weight, any(numel(weight.shape) == [2, 3]));
-        if isequal(weight.in_out, true)
-            count = weight.shape(end);
-        else
-            count = weight.shape(end - 1);
-        end
+        [letters, sizes] = named_axes(weight);
+        count = prod(sizes(letters == 'o'));
     elseif is_from_pytorch
         count = prod(weight.shape);
     else
@@ -113,7 +104,7 @@ function pytorch = pytorch_name_parts(weight)
 % way, as in 'rnn.bias' '_hh' '_l0' '_reverse'. For any other tensor, [].
     start = regexp(weight.name, '(weight|bias)_[ih]h(_l\d+)?(_reverse)?$', 'once');
     pytorch = [];
-    if isempty(start)
+    if isempty(start) || ~isempty(weight.axes)
         return
     end
     ending = weight.name(start:end);

@@ -4,80 +4,67 @@ function weights = describe_weights(tpk, records, request)
 %   gives a cell column with a WEIGHT for each record:
 %     file, name, record, shape
 %               The tensor.
-%     layer, role, groups, spatial_axes, in_out, kernel_shape
-%               The attributes of SPEC.md section 6, where the caller's options win over the file.
-%               An attribute that neither gives is empty.
+%     layer, role, part, axes, axis_sizes, groups, spatial_axes, in_out, kernel_shape,
+%     flatten_order, feature_map
+%               The attributes of SPEC.md section 6, or what the caller gave in their place. An
+%               attribute that neither gives is empty. layer is the kind, under either of its keys.
 %     rule      What happens to the tensor:
 %                 'unknown'       It keeps its shape, since nothing says what its layer is.
 %                 'stored'        It keeps its shape, which is what its layer takes.
-%                 'transposed'    A matrix is transposed.
-%                 'flattened'     A fully connected weight has its inputs reordered.
+%                 'averaged'      It keeps its shape, and is divided by the field count.
+%                 'matrix'        A matrix becomes Out x In.
+%                 'flattened'     The same, with its inputs reordered. So is a vector for them.
 %                 'column'        A bias becomes a column.
 %                 'kernel'        A convolution's weight gets its kernel axes first.
 %                 'channel_bias'  A convolution's bias goes along the axis of the channels.
 %                 'recurrent'     See DESCRIBE_RECURRENCE, which adds more fields.
-%     flatten   For the rule 'flattened', the sizes that the option 'Flatten' gives.
+%     inputs    How many inputs it has, if they can be a flattened feature map, and otherwise 0.
+%     flatten   For the rule 'flattened', the sizes of the map.
 %     parts     A column of the records that the layer takes as one array. Unless the layer is
 %               recurrent, that is this record alone.
     attrs = read_attrs(tpk, records);
+    hints = hints_for(tpk.names, request, tpk.file);
     weights = cell(numel(records), 1);
     for n = 1:numel(records)
-        weight = gather_weight_facts(tpk, records(n), attrs{n}, request);
+        hint = hints(records(n));
+        weight = gather_weight_facts(tpk, records(n), attrs{n}, hint);
         weight.rule = choose_rule(weight);
+        weight.inputs = count_inputs(weight);
         switch weight.rule
+            case 'averaged'
+                weight = with_count(weight, tpk);
             case 'channel_bias'
                 weight.spatial_axes = spatial_axes_of_bias(weight, tpk);
             case 'recurrent'
-                weight = describe_recurrence(weight, attrs{n}, tpk, ~isempty(request.Layer));
+                weight = describe_recurrence(weight, attrs{n}, tpk, ~isempty(hint.Layer));
         end
         weights{n} = weight;
     end
-    if ~isempty(request.Flatten)
-        weights = mark_flattened(weights, tpk, request.Flatten);
+    weights = mark_flattened(weights, tpk, request.Flatten);
+end
+
+function count = count_inputs(weight)
+    count = 0;
+    if strcmp(weight.layer, 'linear') && strcmp(weight.role, 'weight')
+        [letters, sizes] = named_axes(weight);
+        count = prod(sizes(letters ~= 'o'));
+    elseif strcmp(weight.rule, 'stored') && ~isempty(weight.feature_map) && isempty(weight.axes)
+        count = prod(weight.shape);
     end
 end
 
-function weight = gather_weight_facts(tpk, record, attrs, request)
-% A WEIGHT with all its fields but the rule.
-    weight.file = tpk.file;
-    weight.name = tpk.names{record};
-    weight.record = record;
-    weight.shape = shape_of(tpk, record);
-    weight.layer = text_or_unknown(option_or_attr(request.Layer, attrs, 'layer'));
-    weight.role = text_or_unknown(attr_value(attrs, 'role', 'weight'));
-    weight.groups = option_or_attr(request.Groups, attrs, 'groups');
-    weight.spatial_axes = option_or_attr(request.SpatialAxes, attrs, 'spatial_axes');
-    weight.in_out = option_or_attr(request.InOut, attrs, 'in_out');
-    weight.kernel_shape = attr_value(attrs, 'kernel_shape', []);
-    weight.flatten = [];
-    weight.parts = record;
-
-    caller_gave_layer = ~isempty(request.Layer);
-    if caller_gave_layer && strcmp(weight.role, 'weight') && numel(weight.shape) == 1
-        weight.role = 'bias';
+function weight = with_count(weight, tpk)
+% Caffe keeps each statistic times a count. With a count of 0, nothing has been summed.
+    name = [weight.name(1:end - numel(weight.part)), 'count'];
+    record = find(strcmp(tpk.names, name), 1);
+    if isempty(record) || prod(shape_of(tpk, record)) ~= 1
+        refuse_tensor('unsupported', weight.file, weight.name, ...
+                      ['has to be divided by ' quoted(name) ', but the file has no such number'], ...
+                      'Pack all the tensors of the layer, or leave out ''Layout''.');
     end
-    if caller_gave_layer && isempty(weight.in_out)
-        weight.in_out = false;  % 'Layer', 'linear' on its own means Out x In.
-    end
-end
-
-function value = option_or_attr(option, attrs, key)
-% The caller's OPTION if it was given, or else the attribute KEY, or else [].
-    if isempty(option)
-        value = attr_value(attrs, key, []);
-    else
-        value = option;
-    end
-end
-
-function text = text_or_unknown(value)
-% An attribute that should be text. A value of another type becomes '?', which matches nothing.
-    if isempty(value)
-        text = '';
-    elseif ischar(value)
-        text = value;
-    else
-        text = '?';
+    weight.count = double(read_like(tpk, record, true));
+    if weight.count == 0
+        weight.rule = 'stored';
     end
 end
 
@@ -88,6 +75,9 @@ function rule = choose_rule(weight)
         return
     elseif isempty(weight.layer)
         rule = 'unknown';
+        return
+    elseif any(strcmp(weight.part, {'mean_sum', 'variance_sum', 'count'}))
+        rule = 'averaged';
         return
     elseif ~any(strcmp(weight.role, {'weight', 'recurrent_weight', 'bias'}))
         rule = 'stored';  % Such as a running mean, or the scale of a quantized weight.
@@ -103,8 +93,7 @@ function rule = choose_rule(weight)
         case 'linear bias'
             rule = 'column';
         case 'embedding weight'
-            require_weight_shape(weight, numel(weight.shape) == 2);
-            rule = 'transposed';
+            rule = 'matrix';
         otherwise
             if any(strcmp(weight.layer, {'lstm', 'gru', 'rnn'}))
                 rule = 'recurrent';
@@ -120,15 +109,17 @@ end
 
 function rule = linear_weight_rule(weight)
 % A fully connected layer takes Out x In.
+    rule = 'matrix';
+    if ~isempty(weight.axes)
+        return
+    end
     require_weight_shape(weight, numel(weight.shape) == 2);
     if ~islogical(weight.in_out)
         refuse_tensor('bad_argument', weight.file, weight.name, ...
                       'may be In x Out or Out x In, and the file does not say which', ...
                       'Give ''InOut'', true or ''InOut'', false.');
     end
-    if weight.in_out
-        rule = 'transposed';
-    else
+    if ~weight.in_out
         rule = 'stored';
     end
 end

@@ -7,6 +7,8 @@ function checks = feature_checks()
         'nested structs',           @check_structs
         'layouts for layers',       @check_layer_layouts
         'recurrent layers',         @check_recurrent_layouts
+        'other frameworks'' axes',  @check_other_axes
+        'layers with no template',  @check_new_layers
         'layouts undone',           @check_undone_layouts
         'edits of an alias',        @check_alias_edits
         'the option Class',         @check_class_option
@@ -113,6 +115,39 @@ function check_recurrent_layouts(file)
     tpk_write(file, lstm, 'Like', file, 'Layout', 'dlt');
     expect_same(tpk_read(file, 'weight'), data.weight, 'the weight that was written back');
     expect_same(tpk_read(file, 'bias'), [1, 2, 0.5, 4, 5, 6, 0, 8], 'the bias written back');
+end
+
+function check_other_axes(file)
+% A depthwise kernel and a Dense as Keras stores them, and a sum as Caffe does.
+    kernel = reshape(1:24, 2, 2, 3, 2);
+    data = struct('kernel', kernel, 'dense', reshape(1:12, 6, 2), 'mean_sum', [2; 6], 'count', 2);
+    attrs.kernel = struct('layer_kind', 'conv', 'axes', '12go', 'axis_sizes', [2, 2, 3, 2]);
+    attrs.dense = struct('layer', 'linear', 'in_out', true, 'flatten_order', 'channels_last', ...
+                         'feature_map', [2, 0]);
+    attrs.mean_sum = struct('layer', 'batch_norm', 'role', 'state', 'part', 'mean_sum');
+    attrs.count = struct('layer', 'batch_norm', 'role', 'state', 'part', 'count');
+    tpk_write(file, data, 'Attrs', attrs);
+
+    options = {'Layout', 'dlt', 'Flatten', [2, 3]};
+    net = tpk_read(file, 'As', 'struct', options{:});
+    expect_same(net.kernel, permute(kernel, [1, 2, 5, 4, 3]), 'a depthwise kernel');
+    expect_same(net.dense(1, :), [1, 3, 5, 2, 4, 6], 'the inputs of a Dense');
+    expect_same(net.mean_sum, [1; 3], 'a mean');
+    tpk_write(file, net, 'Like', file, options{:});
+    expect_same(tpk_read(file, 'As', 'struct'), data, 'the tensors that were written back');
+    expect_error('bad_argument', @() tpk_read(file, 'Layout', 'dlt', 'Flatten', [3, 2]));
+    expect_error('bad_argument', @() tpk_read(file, 'Layout', 'dlt', 'Flatten', [3, 3]));
+    expect_error('bad_argument', @() tpk_read(file, 'kernel', 'Layout', 'dlt', 'Groups', 2));
+end
+
+function check_new_layers(file)
+% What tpk_write records of the toolbox's arrays is enough to read them as they were.
+    net.conv = struct('Weights', reshape(1:48, 2, 3, 2, 2, 2), 'Bias', reshape(1:4, 1, 1, 2, 2));
+    net.fc = struct('Weights', reshape(1:12, 2, 6));
+    net.lstm = struct('InputWeights', reshape(1:24, 8, 3), 'RecurrentWeights', (1:8)');
+    layers = {'conv.*', 'conv'; 'fc', 'linear'; 'lstm', 'lstm'};
+    tpk_write(file, net, 'Layout', 'dlt', 'Layer', layers, 'Flatten', [2, 3]);
+    expect_same(tpk_read(file, 'As', 'struct', 'Layout', 'dlt'), net, 'the layers');
 end
 
 function check_undone_layouts(file)

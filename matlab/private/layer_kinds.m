@@ -1,5 +1,5 @@
 function kinds = layer_kinds()
-%LAYER_KINDS The values of the attribute layer in SPEC.md section 6, as a cell row.
+%LAYER_KINDS The kinds of layer in SPEC.md section 6, as a cell row.
     kinds = {'conv', 'conv_transpose', 'linear', 'embedding', 'batch_norm', 'instance_norm', ...
-             'layer_norm', 'group_norm', 'prelu', 'lstm', 'gru', 'rnn'};
+             'layer_norm', 'group_norm', 'rms_norm', 'scale', 'prelu', 'lstm', 'gru', 'rnn'};
 end

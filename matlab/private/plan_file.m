@@ -19,6 +19,14 @@ function plan = plan_file(data, options, file)
                     'Rename one of them.');
     end
     given_attrs = encode_given_attrs(options.Attrs, names, file);
+    if isempty(options.Like) && ~isempty(options.hints)
+        layer_attrs = describe_new_layers(pairs, options, file);
+        for n = 1:numel(names)
+            encoded = encode_attrs(with_well_known_types(layer_attrs{n}), file);
+            given_attrs{n} = [encoded(~ismember(encoded(:, 1), given_attrs{n}(:, 1)), :)
+                              given_attrs{n}];
+        end
+    end
 
     tensors = cell(size(names));
     for n = 1:numel(names)
@@ -101,7 +109,7 @@ end
 function attrs = with_well_known_types(attrs)
 % Give the integer attributes of SPEC.md section 6 their types. In MATLAB, 2 is a double, and a
 % list of one number is a scalar.
-    list_keys = {'kernel_shape', 'strides', 'pads', 'dilations'};
+    list_keys = {'kernel_shape', 'strides', 'pads', 'dilations', 'axis_sizes', 'feature_map'};
     scalar_keys = {'groups', 'spatial_axes', 'hidden_size', 'quant_axis', 'quant_block_size'};
     for n = 1:size(attrs, 1)
         key = attrs{n, 1};

@@ -7,13 +7,14 @@ function [arrays, records] = read_for_layers(tpk, records, request)
     weights = without_joined_parts(describe_weights(tpk, records, request), tpk);
     report_unknown_layers(weights, is_whole_file);
     report_extras(weights);
+    report_unknown_maps(weights);
 
     parts = cell(size(weights));
     layouts = cell(size(weights));
     for n = 1:numel(weights)
         weight = weights{n};
-        % The gates are joined before the class changes, so a sum is the same in every class.
-        keeps_class = strcmp(weight.rule, 'recurrent') || ...
+        % Any arithmetic comes before the class changes, so its result is the same in every class.
+        keeps_class = any(strcmp(weight.rule, {'recurrent', 'averaged'})) || ...
                       (is_whole_file && strcmp(weight.role, 'constant'));
         if keeps_class
             layouts{n} = part_layouts(tpk, weight, '');
@@ -30,13 +31,17 @@ function [arrays, records] = read_for_layers(tpk, records, request)
     for n = 1:numel(weights)
         records(n) = weights{n}.record;
         own_parts = part_arrays(parts_before(n) + (1:numel(parts{n})));
-        if strcmp(weights{n}.rule, 'recurrent')
-            joined = join_gates(own_parts, weights{n});
-            layout = plain_layout(size(joined), [1, 2], 'shape', request.Class);
-            arrays{n} = arrange({joined}, layout, tpk, records(n));
-        else
-            arrays{n} = own_parts{1};
+        switch weights{n}.rule
+            case 'recurrent'
+                made = join_gates(own_parts, weights{n});
+            case 'averaged'
+                made = own_parts{1} / weights{n}.count;
+            otherwise
+                arrays{n} = own_parts{1};
+                continue
         end
+        layout = plain_layout(size(made), 1:ndims(made), 'shape', request.Class);
+        arrays{n} = arrange({made}, layout, tpk, records(n));
     end
 end
 
@@ -61,8 +66,9 @@ function report_unknown_layers(weights, is_whole_file)
     end
     first = unknown{1};
     advice = ['Read it by name and give its layer, as in ''Layer'', ''conv'', ''Groups'', 2 ' ...
-              'for a weight stored FxCxHxW. A kernel from Keras or TensorFlow is HxWxCxF ' ...
-              'already, so read that without ''Layout''.'];
+              'for a weight stored FxCxHxW, or give pairs, as in ''Layer'', {''conv*'', ' ...
+              '''conv''}. A kernel from Keras or TensorFlow is HxWxCxF already, so read that ' ...
+              'without ''Layout''.'];
     if ~is_whole_file || ~has_any_layer(weights)
         cause = ['the file does not say what layer tensor ' quoted(first.name) ' belongs to'];
         raise_error('bad_argument', first.file, cause, advice);
@@ -83,5 +89,27 @@ function report_extras(weights)
                 ['%s: the layer of tensor %s is no plain %s, so a plain layer with its weights ' ...
                  'gives other results. tpk_info(file, name) lists its extras.'], ...
                 first.file, quoted(first.name), first.layer);
+    end
+end
+
+function report_unknown_maps(weights)
+% Warn if a weight's inputs are, or may be, a feature map in another order than MATLAB's.
+    has_convolution = any(cellfun(@(weight) strcmp(weight.rule, 'kernel'), weights));
+    for n = 1:numel(weights)
+        weight = weights{n};
+        if weight.inputs == 0 || ~isempty(weight.flatten)
+            continue
+        elseif ~isempty(weight.feature_map)
+            doubt = ['follows a flattened feature map of ' feature_map_text(weight)];
+        elseif has_convolution && strcmp(weight.flatten_order, 'channels_last')
+            doubt = 'may follow a flattened feature map';
+        else
+            continue
+        end
+        warning('tensorpack:flatten', ...
+                ['%s: tensor %s %s, and its inputs were left in the source''s order. For ' ...
+                 'MATLAB''s x(:), give ''Flatten'', {%s, [C H W]}.'], ...
+                weight.file, quoted(weight.name), doubt, quoted(weight.name));
+        return
     end
 end

@@ -25,9 +25,9 @@ function request = read_options(inputs)
     request.Verify = option_flag(request, 'Verify', 'tpk_read');
     request = check_layer_options(request, 'tpk_read');
     request = check_slice_options(request);
-    if request.has_hints && ~has_names
+    if ~isempty(request.hints) && ~request.has_globs && ~has_names
         refuse_argument('tpk_read', ['''Layer'', ''Groups'', ''InOut'' and ''SpatialAxes'' ' ...
-                                     'need tensor names']);
+                                     'need tensor names, or pairs of a glob and a kind']);
     end
 end
 

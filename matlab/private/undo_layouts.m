@@ -47,11 +47,14 @@ function arrays = undo_layer_layout(array, weight, template, file)
                       'Give it as a numeric array.');
     end
 
-    if strcmp(weight.rule, 'recurrent')
+    if strcmp(weight.rule, 'averaged')
+        arrays = {undo_average(full(array), weight, template, file)};
+        return
+    elseif strcmp(weight.rule, 'recurrent')
         arrays = split_gates(full(array), weight, template, file);
     else
         arrays = {full(array)};
-        if numel(array) ~= prod(weight.shape)
+        if numel(array) ~= prod(weight.shape) && isempty(weight.axes)
             weight.shape = resized_shape(weight, size(array));
         end
     end
@@ -67,17 +70,24 @@ function arrays = undo_layer_layout(array, weight, template, file)
     end
 end
 
+function sums = undo_average(array, weight, template, file)
+% Arithmetic rounds, so it is undone only for the elements that were edited.
+    sums = read_like(template, weight.record, true);
+    require_layout_size(array, size(sums), weight, file);
+    is_new = array(:) ~= sums(:) / weight.count;
+    sums(is_new) = double(array(is_new)) * weight.count;
+end
+
 function shape = resized_shape(weight, array_size)
 % The shape for a weight that now has another size, as the last layer has for other classes.
     shape = weight.shape;
     count = prod(array_size);
     switch weight.rule
-        case 'transposed'
+        case 'matrix'
             shape = array_size([2, 1]);
         case 'flattened'
-            shape = [array_size(1), prod(weight.flatten)];
-            if weight.in_out
-                shape = shape([2, 1]);
+            if strcmp(weight.layer, 'linear')
+                shape(1 + weight.in_out) = array_size(1);
             end
         case {'column', 'channel_bias'}
             [~, longest_axis] = max([shape, 1]);

@@ -25,6 +25,7 @@ from tensorpack._io.locate import Location
 from tensorpack._io.output import atomic_file
 from tensorpack._io.target import Target
 from tensorpack._tensor.core import Shape, Tensor, element_chunks, order_matters
+from tensorpack._tensor.layer import kind_of
 from tensorpack._tensor.views import take
 
 _PNG_MAGIC = b"\x89PNG"
@@ -219,7 +220,7 @@ _WHITE = 1.0
 
 def _holds_images(tensor: Tensor) -> bool:
     """Whether the tensor looks like channels-last images: N×H×W×C, or H×W×C for a single image."""
-    if len(tensor.shape) not in (3, 4) or "layer" in tensor.attrs:
+    if len(tensor.shape) not in (3, 4) or kind_of(tensor.attrs) is not None:
         return False
     height, width, channels = tensor.shape[-3:]
     # A weight of 3×3 kernels also ends in 3, but the axis before that is too short for a width.

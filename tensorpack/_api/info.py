@@ -9,7 +9,7 @@ from tensorpack._base.names import dotted
 from tensorpack._base.notes import Note, shape_text
 from tensorpack._base.text import is_too_long_for_decimal
 from tensorpack._formats._shared.outline import Outline
-from tensorpack._formats.opening import detect, open_file, open_source
+from tensorpack._formats.opening import format_of_content, open_file, open_source
 from tensorpack._formats.table import abilities_of
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
@@ -221,7 +221,7 @@ def _literal(node: TreeNode) -> str:
 # An outline only reports what the file says, so it needs to know no class and no operator.
 
 _ADVICE = (
-    "--layers needs a Torch7 network, an ONNX model, a whole PyTorch module or an MXNet symbol. "
+    "--layers needs a whole model of ONNX, Torch7, PyTorch, Keras or Caffe, or an MXNet symbol. "
     "Leave it out to list the tensors."
 )
 
@@ -230,7 +230,7 @@ def outline_of(path: Location) -> Outline:
     """The layers of the network in a file. A file with none is refused."""
     options = SourceOptions()
     with Source(open_file(path, options), options) as source:
-        source.format = "mxnet" if _is_symbol(source.file) else detect(source.file)
+        source.format = "mxnet" if _is_symbol(source.file) else format_of_content(source)
         list_layers = abilities_of(source.format).list_layers
         if list_layers is None:
             cause = f"tensorpack reads no layers from the format {source.format}"

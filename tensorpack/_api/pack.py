@@ -14,6 +14,7 @@ from tensorpack._api.conversion import (
     count,
     with_sound_sources,
 )
+from tensorpack._api.layout import checked_layout
 from tensorpack._api.pipeline import Transforms, as_tuple
 from tensorpack._api.structure import Structure, refuse_with_tree, structure_of, transform
 from tensorpack._base.arithmetic import align_up
@@ -66,6 +67,8 @@ def pack(
     strip_prefix: str | Sequence[str] = (),
     rename: Mapping[str, str] | None = None,
     names: Literal["both", "source", "layer"] = "both",
+    layout: Literal["stored", "torch"] = "stored",
+    flatten: Mapping[str, Sequence[int]] | None = None,
     meta: Mapping[str, Any] | None = None,
     all: bool = False,
     dequantize: bool = False,
@@ -98,20 +101,23 @@ def pack(
     """
     destination = Target(target, storage_options)
     source_name = name_of(source)
-    layout = RawLayout(as_tuple(raw), raw_offset, raw_byteorder, raw_order, raw_ascii, raw_crlf)
-    if not layout.tensors and layout != RawLayout(()):
+    dump = RawLayout(as_tuple(raw), raw_offset, raw_byteorder, raw_order, raw_ascii, raw_crlf)
+    if not dump.tensors and dump != RawLayout(()):
         advice = "Name the dump's tensors with it."
         raise refusal("bad_argument", source_name, "the --raw-* options need --raw", advice)
     reads_all = not include and not exclude
     options = SourceOptions(
-        format, all, no_limit, layout if raw else None, storage_options, tree, reads_all
+        format, all, no_limit, dump if raw else None, storage_options, tree, reads_all
     )
+    # These change which tensors there are, which no tree can follow.
+    against_trees = {"--add": add, "--dequantize": dequantize, "--layout torch": layout == "torch"}
     if tree:
         advice = "Leave one of them out. tensorpack.update can add or replace tensors in a tree."
-        refuse_with_tree(source_name, {"--add": add, "--dequantize": dequantize}, advice)
+        refuse_with_tree(source_name, against_trees, advice)
     transforms = Transforms(
         dequantize=dequantize,
         names=names,
+        layout=checked_layout(source_name, layout, flatten),
         groups=groups or {},
         include=as_tuple(include),
         exclude=as_tuple(exclude),
@@ -131,8 +137,7 @@ def pack(
         inputs = [file for opened in (first, *later) for file in opened.inputs]
         destination.line.wait_for_background()
         check_target(destination, inputs, resembles_tpk, force)
-        # Merging and dequantizing change which tensors there are, which no tree can follow.
-        structure = structure_of(first, keep=not later and not dequantize)
+        structure = structure_of(first, keep=not any(against_trees.values()))
         content = _combine(first, structure, later)
         result = transform(
             first, content.structure, content.tensors, transforms, content.undecodable

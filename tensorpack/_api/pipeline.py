@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from tensorpack._api.layout import STORED, Layout
 from tensorpack._base.dtypes import DType
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._base.notes import Note, Topic, summarize
@@ -17,8 +18,12 @@ from tensorpack._tensor.transforms.names import (
     select,
     without_constants,
 )
+from tensorpack._tensor.transforms.orientation import TURNED, names_to_turn, with_turned
 from tensorpack._tensor.transforms.quantized import scale_names
 from tensorpack._tensor.transforms.ungroup import set_groups, ungroup
+
+if TYPE_CHECKING:
+    from tensorpack._tensor.transforms.torch_layout.state_dict import StateDict
 
 _DEQUANTIZED = Topic(
     "dequantized",
@@ -46,6 +51,7 @@ class Transforms:
 
     dequantize: bool = False
     names: Literal["both", "source", "layer"] = "both"
+    layout: Layout = STORED
     groups: Mapping[str, int] = field(default_factory=dict)
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -61,6 +67,9 @@ class Transforms:
         if self.names not in ("both", "source", "layer"):
             advice = "Use 'both', 'source' or 'layer'."
             raise refusal("bad_argument", file, f"names is {self.names!r}", advice)
+        if self.names == "source" and self.layout.name == "torch":
+            cause = "--layout torch names each tensor after its layer"
+            raise refusal("bad_argument", file, cause, "Drop --names source.")
         if self.saturate and self.dtype is None:
             advice = "Add --dtype, or drop --saturate."
             raise refusal("bad_argument", file, "--saturate applies only to a cast", advice)
@@ -97,8 +106,13 @@ class Pipeline:
         if transforms.dtype is not None:
             # Some scales are known only by their names and their neighbours, which may change.
             self._scales = scale_names(self.tensors)
+        # Which names are aliases shows only while their originals are there.
+        to_turn = names_to_turn(self.tensors) if transforms.layout.turns_aliases else []
         if transforms.names != "both":
             self.tensors = one_name_each(self.tensors, transforms.names)
+        if to_turn:
+            self.tensors = with_turned(self.tensors, to_turn)
+        state_dict = self._rearrange(transforms.layout)
         if transforms.groups:
             self.tensors = set_groups(file, self.tensors, transforms.groups)
         if transforms.include or transforms.exclude:
@@ -106,6 +120,9 @@ class Pipeline:
         if transforms.no_constants:
             self._drop_constants()
         self._refuse_what_is_chosen_and_unusable()
+        self._notes += summarize(TURNED, (name for name in to_turn if name in self.tensors))
+        if state_dict is not None:
+            self._notes += state_dict.notes(self.tensors)
         if transforms.ungroup:
             self._ungroup()
         if transforms.strip_prefix or transforms.rename:
@@ -141,8 +158,16 @@ class Pipeline:
         if not result.changed and not result.refusals:
             self._notes.append(Note("dequantized", "No tensor is marked as quantized"))
 
+    def _rearrange(self, layout: Layout) -> "StateDict | None":
+        if layout.name != "torch":
+            return None
+        state_dict = layout.state_dict(self._file, self.tensors, self._refusals)
+        self.tensors = state_dict.tensors
+        self._refusals = state_dict.refusals
+        return state_dict
+
     def _refuse_what_is_chosen_and_unusable(self) -> None:
-        """A tensor that cannot be decoded or dequantized matters only if it was chosen."""
+        """A tensor that cannot be decoded or converted matters only if it was chosen."""
         for name, error in self._refusals.items():
             if name in self.tensors:
                 raise error

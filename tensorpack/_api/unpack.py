@@ -14,19 +14,21 @@ from tensorpack._api.conversion import (
     starts_like,
     with_sound_sources,
 )
+from tensorpack._api.into import Given, format_of_model, write_into
+from tensorpack._api.layout import PYTORCH_FORMATS, STORED, checked_layout
 from tensorpack._api.pipeline import Pipeline, Transforms, as_tuple
 from tensorpack._api.structure import refuse_with_tree, structure_of, transform
-from tensorpack._base.errors import TensorPackError, refusal
+from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats.opening import detect, open_source
+from tensorpack._formats.opening import open_source
 from tensorpack._formats.table import FORMATS, Format, abilities_of
 from tensorpack._io.input import Input
-from tensorpack._io.locate import Location, PathLike, StorageOptions, name_of, open_input
+from tensorpack._io.locate import Location, PathLike, StorageOptions, name_of
 from tensorpack._io.target import Target
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import Attrs, Tensors
 from tensorpack._tensor.feed import Feed
-from tensorpack._tensor.transforms.cast import float_type
+from tensorpack._tensor.transforms.cast import cast_all, float_type
 from tensorpack._tensor.transforms.names import without_constants
 from tensorpack._tpk.tree.edit import outside_tree
 from tensorpack._tpk.tree.nodes import TreeNode, tensor_names, unpacked
@@ -56,6 +58,8 @@ def unpack(
     strip_prefix: str | Sequence[str] = (),
     rename: Mapping[str, str] | None = None,
     names: Literal["source", "layer"] = "layer",
+    layout: Literal["stored", "torch"] | None = None,
+    flatten: Mapping[str, Sequence[int]] | None = None,
     all: bool = False,
     dequantize: bool = False,
     dtype: Any = None,
@@ -69,9 +73,13 @@ def unpack(
     """Write a file's tensors as .npz, .safetensors, .mat, .pt, .params or .npy files, atomically.
 
     The target's extension gives the format, and none means a folder. With `into`, the target is a
-    copy of that ONNX model with its weights replaced. An alias and its original are written once,
+    copy of that model with its weights replaced. An alias and its original are written once,
     under the name that `names` chooses. The keywords that choose, rename and change tensors are
     those of `pack`.
+
+    `layout` says how the weights are arranged outside their model: as it stores them, or as
+    torch.nn has them. With `into` that is undone. By default they are as stored, except that a .pt
+    or a .safetensors has an ONNX model's linear weights Out×In under their layers' names.
 
     With `tree`, a .pt or a .mat gets the source's nested structure in place of flat names. With
     `shard_size`, in bytes or as in "5GB", a .safetensors is written as shards and their index.
@@ -91,10 +99,14 @@ def unpack(
         raise refusal("bad_argument", path, f"names is {names!r}", "Use 'source' or 'layer'.")
     is_model = into is not None or (format is None and _extension(path) == ".onnx")
     target_format = "onnx" if is_model else _target_format(path, format)
+    arrangement = checked_layout(path, layout, flatten)
+    if layout is None and target_format in PYTORCH_FORMATS:
+        arrangement = replace(arrangement, turns_aliases=True)
     options = SourceOptions(all=all, no_limit=no_limit, storage_options=storage_options, tree=tree)
     transforms = Transforms(
         dequantize=dequantize,
         names=names if into is None else "both",  # the model may know a weight by either name
+        layout=arrangement,
         groups=groups or {},
         include=as_tuple(include),
         exclude=as_tuple(exclude),
@@ -115,11 +127,15 @@ def unpack(
     export = _Export(destination, inputs, network, transforms, force)
     if into is None and is_model:
         return _export_network(source, options, export)
-    if into is not None and _is_network(into, storage_options):
+    is_onnx = _extension(path) == ".onnx"
+    if into is not None and is_onnx and format_of_model(into, storage_options) == "torch7":
         return _export_edited(source, into, options, export)
     if inputs or network is not None:
         cause = "--input and --network apply only to a Torch7 network that becomes an ONNX model"
         raise refusal("bad_argument", path, cause, "Leave them out, or end the target in .onnx.")
+    if into is not None:
+        with open_source(source, options) as opened:
+            return write_into(destination, into, Given(opened, transforms), force)
 
     with open_source(source, options) as opened, destination.turn():
         structure = structure_of(opened, keep=False)
@@ -129,9 +145,7 @@ def unpack(
         root = result.structure.root
         _check_replaceable(destination, target_format, opened.inputs, force)
         with with_sound_sources(destination, [opened], pipeline.not_chosen):
-            if into is not None:
-                notes = _write_into(destination, into, tensors, storage_options, force)
-            elif root is not None:
+            if root is not None:
                 notes = _write_nested(destination, target_format, opened, root, tensors)
                 # A tree marks its runs of numbers as constants, which is no loss to the user.
                 notes += _without_attributes(without_constants(tensors))
@@ -142,8 +156,7 @@ def unpack(
                 notes += _without_attributes(tensors)
         all_notes = (*opened.notes, *structure.notes, *pipeline.notes(), *notes)
         sizes = (opened.bytes_in, destination.size)
-        flattened = into is None and structure.is_flattened
-        return Report(opened.format, *count(tensors), *sizes, all_notes, flattened)
+        return Report(opened.format, *count(tensors), *sizes, all_notes, structure.is_flattened)
 
 
 def _check_replaceable(target: Target, format: str, inputs: Sequence[Input], force: bool) -> None:
@@ -165,16 +178,6 @@ def _write_flat(
     write = abilities_of(format).write
     assert write is not None
     return write(target, tensors, metadata)
-
-
-def _write_into(
-    target: Target, into: PathLike, tensors: Tensors, storage_options: StorageOptions, force: bool
-) -> list[Note]:
-    from tensorpack._formats.onnx.into import write_into
-
-    with open_input(into, storage_options) as model:
-        _check_replaceable(target, "onnx", [model], force)
-        return write_into(target, model, tensors, storage_options)
 
 
 def _shard_bytes(path: str, format: str, shard_size: int | str) -> int:
@@ -229,15 +232,6 @@ class _Export:
     force: bool
 
 
-def _is_network(model: PathLike, storage_options: StorageOptions) -> bool:
-    """Whether the model that `--into` names is a Torch7 file."""
-    with open_input(model, storage_options) as file:
-        try:
-            return detect(file) == "torch7"
-        except TensorPackError:  # the ONNX reader says what is wrong with it
-            return False
-
-
 def _export_network(source: Location, options: SourceOptions, export: _Export) -> Report:
     """Write the network that `source` holds."""
     with open_source(source, options) as network:
@@ -246,7 +240,10 @@ def _export_network(source: Location, options: SourceOptions, export: _Export) -
             cause = "tensorpack cannot write this format from tensors alone"
             raise refusal("bad_argument", export.target.name, cause, advice)
         only_casts = Transforms(dtype=export.transforms.dtype, saturate=export.transforms.saturate)
-        if replace(export.transforms, names="both", no_constants=False) != only_casts:
+        transforms = replace(export.transforms, names="both", no_constants=False)
+        if transforms.layout.name != "torch":
+            transforms = replace(transforms, layout=STORED)
+        if transforms != only_casts:
             cause = "a network needs all its tensors, under their own names and in their own form"
             advice = "Of the options that choose or change tensors, give only --dtype."
             raise refusal("bad_argument", network.name, cause, advice)
@@ -257,16 +254,17 @@ def _export_edited(
     source: Location, into: PathLike, options: SourceOptions, export: _Export
 ) -> Report:
     """Write the network that `into` holds, with the tensors of `source`."""
-    if export.target.name.lower().endswith(FORMATS["torch7"].extensions):
-        cause = "tensorpack writes no Torch7 files"
-        raise refusal("bad_argument", export.target.name, cause, "End the target's name in .onnx.")
-    with open_source(source, options) as given, open_source(into, options) as network:
+    with open_source(source, options) as opened, open_source(into, options) as network:
         # The cast is for the whole model, so it comes after the edits.
         transforms = replace(export.transforms, dtype=None, saturate=False)
-        chosen = Pipeline(given.name, given.listed, transforms, given.undecodable)
-        report = _write(network, [given, network], export, chosen.tensors)
-        notes = (*given.notes, *chosen.notes(), *report.notes)
-        return replace(report, format=given.format, bytes_in=given.bytes_in, notes=notes)
+        given = Given(opened, transforms)
+        held = network.tensors
+        dtype = export.transforms.dtype
+        if dtype is not None and any(part.dtype is dtype for part in given.tensors.values()):
+            held = cast_all(held, dtype, network.name)
+        report = _write(network, [opened, network], export, given.for_model(network, held))
+        notes = (*given.notes(), *report.notes)
+        return replace(report, format=opened.format, bytes_in=opened.bytes_in, notes=notes)
 
 
 def _write(
@@ -307,7 +305,9 @@ def _check_nested_target(path: str, format: str, transforms: Transforms) -> None
     if abilities_of(format).write_tree is None:
         cause = "only a .pt or a .mat can hold a tree"
         raise refusal("bad_argument", path, cause, "Choose one of those, or leave out --tree.")
-    refuse_with_tree(path, {"--dequantize": transforms.dequantize}, "Leave one of them out.")
+    is_torch = transforms.layout.name == "torch"
+    against_trees = {"--dequantize": transforms.dequantize, "--layout torch": is_torch}
+    refuse_with_tree(path, against_trees, "Leave one of them out.")
 
 
 def _write_nested(

@@ -26,6 +26,8 @@ Kind: TypeAlias = Literal[
     "changed",  # the weights that `unpack --into` or `pack --add` replaced
     "dequantized",
     "ungrouped",
+    "layout",  # what was rearranged for PyTorch
+    "unknown_layer",  # what could not be, since the file does not say enough
     "cast",
     "compressed",  # how much `pack --compress` saved
     "non_finite",

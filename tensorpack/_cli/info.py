@@ -13,7 +13,15 @@ from tensorpack._cli import output
 from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted, hidden_constants_text, size_text
 from tensorpack._formats._shared.outline import OutlineLayer, Setting
-from tensorpack._tensor.core import AttrValue, is_constant, order_matters
+from tensorpack._tensor.axes import (
+    CONVOLUTIONS,
+    has_own_axes,
+    map_text,
+    spatial_letters,
+    whole_numbers,
+)
+from tensorpack._tensor.core import Attrs, AttrValue, is_constant, order_matters
+from tensorpack._tensor.layer import kind_of, role_of
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
 
 # Without --all, metadata is kept short enough to leave the tensors on the screen.
@@ -123,8 +131,13 @@ def _remarks(tensor: Listed) -> Iterator[str]:
     """What a user needs to know to take the tensor's shape and values the right way."""
     attrs = tensor.attrs
     groups = attrs.get("groups")
-    if isinstance(groups, int) and groups > 1 and len(tensor.shape) > 2:
+    is_weight = role_of(attrs) == "weight"
+    if isinstance(groups, int) and groups > 1 and is_weight and len(tensor.shape) > 2:
         yield _groups_remark(tensor, groups)
+    if has_own_axes(attrs) and is_weight and kind_of(attrs) in CONVOLUTIONS:
+        yield f"stored {_axes_remark(attrs)}"
+    if is_weight and "feature_map" in attrs:
+        yield f"takes a flattened {map_text(attrs)} map"
     if "in_out" in attrs:
         yield "stored In×Out" if attrs["in_out"] else "stored Out×In"
     if attrs.get("folded_batch_norm"):
@@ -143,6 +156,15 @@ def _remarks(tensor: Listed) -> Iterator[str]:
         yield f"tied to {tensor.tied_to}"
     if tensor.source_name:
         yield f"also named {tensor.source_name}"
+
+
+def _axes_remark(attrs: Attrs) -> str:
+    """A kernel's axes, such as H×W×In×Out. Groups are named only where there are several."""
+    sizes = dict(zip(str(attrs["axes"]), whole_numbers(attrs.get("axis_sizes")), strict=False))
+    words = {"i": "In", "o": "Out", "g": f"{sizes.get('g')} groups"}
+    words |= dict(zip(spatial_letters(sizes)[::-1], "WHD", strict=False))
+    shown = (letter for letter, size in sizes.items() if letter != "g" or size > 1)
+    return "×".join(words.get(letter, letter) for letter in shown)
 
 
 def _groups_remark(weight: Listed, groups: int) -> str:

@@ -89,6 +89,21 @@ value_options = _together(
     ),
 )
 
+
+def layout_options(default: str | None, help: str) -> OptionDecorator:
+    """How to name and arrange the weights."""
+    return _together(
+        click.option(
+            "--layout", type=click.Choice(["stored", "torch"]), default=default, help=help
+        ),
+        pairs_option(
+            "--flatten",
+            metavar="LAYER=CxHxW",
+            help="With --layout torch, the feature map that is flattened before a linear layer.",
+        ),
+    )
+
+
 no_limit_option = click.option(
     "--no-limit", is_flag=True, help="Lift the limits on how far a source may nest or expand."
 )

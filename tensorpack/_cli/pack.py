@@ -8,6 +8,7 @@ from tensorpack._api.pack import pack
 from tensorpack._cli.options import (
     choice_option,
     json_option,
+    layout_options,
     no_limit_option,
     pairs_option,
     selection_options,
@@ -42,6 +43,7 @@ _SOURCE_FORMATS = [name for name in FORMATS if name != "raw"]
     ["both", "source", "layer"],
     help="Keep an ONNX weight's generated name (source), its layer's name, or both.",
 )
+@layout_options("stored", "Keep the source's names and axes (the default), or give torch.nn's.")
 @pairs_option("--meta", metavar="KEY=VALUE", help="Add text to the file's metadata.")
 @value_options
 # How to store them.

@@ -8,6 +8,7 @@ from tensorpack._api.unpack import unpack
 from tensorpack._cli.options import (
     choice_option,
     json_option,
+    layout_options,
     no_limit_option,
     selection_options,
     value_options,
@@ -24,7 +25,7 @@ _TARGET_FORMATS = [format.name for format in FORMATS.values() if format.target i
 @click.option(
     "--into",
     metavar="MODEL",
-    help="Write this ONNX model or Torch7 network as TARGET, with SOURCE's weights in it.",
+    help="Write a copy of this model as TARGET, with SOURCE's weights in it.",
 )
 @click.option(
     "--input",
@@ -52,6 +53,11 @@ _TARGET_FORMATS = [format.name for format in FORMATS.values() if format.target i
     "--names",
     ["layer", "source"],
     help="Write a weight that has two names under its layer's name, or its generated one (source).",
+)
+@layout_options(
+    None,
+    "Write the source's names and axes, or torch.nn's. With --into, say which SOURCE has. "
+    "Without this, only an ONNX model's linear weights are transposed for a .pt or .safetensors.",
 )
 @value_options
 @no_limit_option

@@ -5,6 +5,7 @@ Keras's to that format, and reads Octave's variables itself. With `--format hdf5
 and every dataset comes as it is stored.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,8 @@ from tensorpack._base.dtypes import BOOL, BY_NAME, STRING, Array, DType
 from tensorpack._formats import keras
 from tensorpack._formats._shared.hdf5.objects import Dataset, Group, Member, add_objects, read_root
 from tensorpack._formats._shared.hdf5.objects import describe as describe_hdf5
+from tensorpack._formats._shared.outline import OutlineLayer
+from tensorpack._formats.keras.outline import layers_of
 from tensorpack._formats.mat import values
 from tensorpack._formats.table import Abilities
 from tensorpack._source.graph import Branch, Edge, TensorLeaf, Vertex
@@ -37,7 +40,13 @@ def add_root(source: Source, root: Group) -> None:
         add_objects(source, root, partial(_describe_octave, source))
 
 
-ABILITIES = Abilities(read=read)
+def list_layers(source: Source) -> Iterator[OutlineLayer]:
+    """Only a model of Keras's has any."""
+    read(source)
+    return layers_of(source) if source.format == "keras" else iter(())
+
+
+ABILITIES = Abilities(read=read, list_layers=list_layers, is_template=True)
 
 
 # The variables that Octave's `save -hdf5` writes. They become what they would be in a MAT file.

@@ -124,6 +124,17 @@ def _read_zip(source: Source) -> None:
         read_zip(archive)
 
 
+def format_of_content(source: Source) -> str:
+    """The format of a source that has not been read. A zip is known by its members."""
+    format = detect(source.file)
+    if not FORMATS[format].zipped or source.file.head(4) not in _ZIP_STARTS:
+        return format
+
+    from tensorpack._formats._shared.zip import open_archives
+
+    return _format_of_zip(open_archives(source)[-1])
+
+
 def _format_of_zip(archive: "Archive") -> str:
     for row in FORMATS.values():
         claims = abilities_of(row.name).claims_zip if row.zipped else None

@@ -37,6 +37,7 @@ class Abilities:
     read_zip: "Callable[[Archive], None] | None" = None
 
     list_layers: "Callable[[Source], Iterable[OutlineLayer]] | None" = None  # for `info --layers`
+    is_template: bool = False  # whether `unpack --into` may replace values where they lie
     write: "Write | None" = None  # for `unpack`
     write_tree: "WriteTree | None" = None  # for `unpack --tree`
 

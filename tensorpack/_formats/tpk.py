@@ -64,6 +64,9 @@ class _TpkSource(Source):
     def own_tree(self) -> TreeNode | None:
         return self.tree or stored_tree(self._tpk.index)
 
+    def may_have_attribute(self, key: str) -> bool:
+        return self._tpk.index.mentions(key)
+
     def names(self) -> list[str]:
         return self._tpk.index.names.as_list()
 

@@ -162,6 +162,10 @@ class Source:
         """`tree`, which a .tpk gives even if `options.tree` did not ask for it."""
         return self.tree
 
+    def may_have_attribute(self, key: str) -> bool:
+        """False only if no tensor has it. This is for a caller that would rather not look."""
+        return True
+
     def names(self) -> list[str]:
         return list(self.tensors)
 

@@ -9,6 +9,7 @@
 - `arrays` makes a tensor of what a caller holds in memory. It is the gate that every such value
   passes: with `torch_values`, it converts a value exactly, or refuses it.
 - `overlaps` finds arrays that share some of their memory.
-- `layer` gives the attributes that say which layer a tensor belongs to.
+- `layer` gives the attributes that say which layer a tensor belongs to. `axes` reads those
+  that say what its axes mean, and moves the axes.
 - `transforms` chooses, renames and changes tensors on their way to a target.
 """

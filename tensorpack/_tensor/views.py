@@ -18,9 +18,11 @@ from tensorpack._tensor.allocation import allocate
 from tensorpack._tensor.boxes import boxes
 from tensorpack._tensor.core import (
     Order,
+    ReadInto,
     Shape,
     Tensor,
     from_elements,
+    frozen_by_mypy,
     read_elements,
     stored,
     to_array,
@@ -71,6 +73,19 @@ def is_dense(shape: Shape, strides: Sequence[int], order: Order) -> bool:
     return 0 in shape or all(size == 1 or given == dense for size, given, dense in axes)
 
 
+@frozen_by_mypy
+class Gathered:
+    """The `ReadInto` of a view that is not one run of bytes, which shows where the view lies."""
+
+    read_into: ReadInto
+    storage: Tensor
+    offset: int
+    strides: Shape
+
+    def __call__(self, start: int, buffer: memoryview) -> None:
+        self.read_into(start, buffer)
+
+
 def strided(storage: Tensor, offset: int, shape: Shape, strides: Sequence[int]) -> Tensor:
     """A view of a storage, whose elements are whole bytes.
 
@@ -85,6 +100,7 @@ def strided(storage: Tensor, offset: int, shape: Shape, strides: Sequence[int]) 
         view = stored(storage.read_into, start, dtype, shape, storage.byteorder, "F")
     else:
         view = from_elements(dtype, shape, partial(gather_range, storage, offset, shape, strides))
+        view = replace(view, read_into=Gathered(view.read_into, storage, offset, tuple(strides)))
     if storage.tie is None:
         return view
     used_strides = tuple(stride for size, stride in zip(shape, strides, strict=True) if size != 1)

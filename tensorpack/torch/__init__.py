@@ -1,6 +1,7 @@
 """Save and load torch tensors and models, with the names and arguments of `safetensors.torch`.
 
 - `_files` has the calls on a dict of tensors, and `_lazy` has `safe_open`.
+- `_oriented` opens a file for all of them, with an ONNX model's linear weights Out×In.
 - `_model` has the calls on a model. `_slots` says where a model keeps its tensors, and `_ties`
   which of them share memory.
 """

@@ -7,10 +7,10 @@ from tensorpack._api.write import write
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import refusal
 from tensorpack._base.notes import warn_of
-from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.source import Source, SourceOptions
+from tensorpack._source.source import Source
 from tensorpack._tensor.torch_values import from_array
+from tensorpack.torch._oriented import open_oriented
 
 if TYPE_CHECKING:
     import torch
@@ -60,7 +60,7 @@ def load_file(
     if isinstance(names, str):
         names = [names]
     wanted = None if names is None else list(names)
-    with open_source(filename, SourceOptions(storage_options=storage_options)) as source:
+    with open_oriented(filename, storage_options) as source:
         chosen = source.names() if wanted is None else wanted
         tensors = read_tensors(source, chosen, target_device, mmap)
     warn_of(source.name, source.losses_among(wanted))

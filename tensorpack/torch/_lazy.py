@@ -7,11 +7,10 @@ import numpy as np
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import refusal
 from tensorpack._base.notes import warn_of
-from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions, name_of
-from tensorpack._source.source import SourceOptions
 from tensorpack._tensor.core import AttrValue, Tensor, to_array
 from tensorpack.torch._files import as_torch, checked_device
+from tensorpack.torch._oriented import open_oriented
 
 if TYPE_CHECKING:
     import torch
@@ -43,7 +42,7 @@ class safe_open:
             advice = 'Give the framework "pt", or "np" with no device.'
             raise refusal("bad_argument", name_of(filename), cause, advice)
         self._device = checked_device(device) if framework in _TORCH_NAMES else None
-        self._source = open_source(filename, SourceOptions(storage_options=storage_options))
+        self._source = open_oriented(filename, storage_options)
         warn_of(self._source.name, self._source.losses_among(None))
 
     def keys(self) -> list[str]:

@@ -12,14 +12,14 @@ from tensorpack._api.write import write
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import warn_of
 from tensorpack._base.text import safe_message
-from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions, name_of
-from tensorpack._source.source import Source, SourceOptions
+from tensorpack._source.source import Source
 from tensorpack._tensor.slabs import slabs
 from tensorpack._tensor.torch_values import is_torch_tensor
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_nodes import to_nodes
 from tensorpack.torch._files import as_torch, checked_device, read_tensors
+from tensorpack.torch._oriented import open_oriented
 from tensorpack.torch._slots import Slot, Slots, is_plain
 from tensorpack.torch._ties import not_filled_through_others, origins_in_file, place_of
 
@@ -83,7 +83,7 @@ def load_model(
     state = model.state_dict(keep_vars=True)
     extra_states = _extra_states(state, filename, device, storage_options)
     inside_extra_states = tuple(f"{name}." for name in extra_states)
-    with open_source(filename, SourceOptions(storage_options=storage_options)) as source:
+    with open_oriented(filename, storage_options) as source:
         warn_of(source.name, source.losses_among(None))
         names = [name for name in source.names() if not f"{name}.".startswith(inside_extra_states)]
         load = _Load(model, state, source, names, assign)

@@ -49,22 +49,19 @@ def write_datasets(h5py, path, datasets):
 
 
 @pytest.mark.parametrize("sample", [*WITH_CONFIG, "keras2_weights_only.h5", "small.weights.h5"])
-def test_a_kernel_is_not_described_as_one_with_its_channels_first(sample, tmp_path):
+def test_a_kernel_is_not_described_as_one_with_its_channels_first(sample):
     listing = tensorpack.info(KERAS / sample)
     assert (listing.format, listing.notes) == ("keras", ())
     attrs = attrs_of(KERAS / sample)
     assert not {"layer", "groups"} & {*attrs["conv1.kernel"], *attrs["conv1.bias"]}
-    tensorpack.pack(KERAS / sample, tmp_path / "out.tpk", ungroup=True)
-    assert all_facts(tensorpack.load(tmp_path / "out.tpk")) == all_facts(
-        tensorpack.load(KERAS / sample)
-    )
+    assert attrs["conv1.kernel"].get("axes", "12io").replace("g", "") == "12io"
 
 
 @pytest.mark.parametrize("sample", WITH_CONFIG)
 def test_layers_with_the_axes_of_the_spec_are_described(sample):
     attrs = attrs_of(KERAS / sample)
     dense = {"layer": "linear", "role": "weight", "op": "Dense", "node": "fc", "in_out": True}
-    assert attrs["fc.kernel"] == dense
+    assert dense.items() <= attrs["fc.kernel"].items()
     norm = {"layer": "batch_norm", "role": "running_var", "epsilon": 0.001}
     assert norm.items() <= attrs["bn1.moving_variance"].items()
     lstm = {"layer": "lstm", "gate_order": "ifco", "hidden_size": 2, "direction": "forward"}

@@ -113,6 +113,7 @@ def test_damage_is_named(data, words):
 def test_the_graph_beside_a_checkpoint_gives_layers_and_groups():
     file, _ = pack(SAMPLES / "module_checkpoint-0003.params")
     conv = {"node": "conv2", "op": "Convolution", "layer": "conv", "groups": 2, "spatial_axes": 2}
+    conv["layer_name"] = "conv2"
     assert file.info("conv2_bias").attrs == {**conv, "role": "bias"}
     assert file.info("conv2_weight").attrs == {
         **conv,
@@ -124,6 +125,7 @@ def test_the_graph_beside_a_checkpoint_gives_layers_and_groups():
     }
     assert file.info("fc1_weight").attrs["in_out"] is False
     norm = {"node": "bn1", "op": "BatchNorm", "layer": "batch_norm", "epsilon": 0.001}
+    norm["layer_name"] = "bn1"
     assert file.info("bn1_moving_var").attrs == {**norm, "role": "running_var"}
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.matlab.driver import FIXTURES, SOURCES, add_stand_ins, defined_functions
 
 pytestmark = pytest.mark.octave
-FEATURE_CHECKS = 16  # and two more where there is a string class
+FEATURE_CHECKS = 18  # and two more where there is a string class
 # Profiling is slow. If these few reach every function, then all the fixtures do.
 SAMPLE = [
     "valid/every_feature",

@@ -6,4 +6,5 @@
 - `stored_nodes` flattens a stored tree.
 - `outline` has the records that `info --layers` prints.
 - `fitting` fits tensors to a target of `unpack`.
+- `edits` finds the tensors that `unpack --into` changes, and `patching` replaces them in a copy.
 """

@@ -10,6 +10,7 @@ from tensorpack._tensor.core import Shape
 
 Setting: TypeAlias = "bool | int | float | str | list[Setting]"
 
+_LARGEST_INTEGER = 1 << 64
 MOST_ITEMS = 32  # A longer list is data rather than a setting, and only its length is given.
 
 
@@ -36,6 +37,23 @@ class Outline:
 def long_list_text(count: int) -> str:
     """What stands for a list of more than `MOST_ITEMS` items."""
     return f"<{count} items>"
+
+
+def plain_setting(value: Any) -> "Setting | None":
+    """A number, a text or a list of them, and None for anything else."""
+    if type(value) not in (list, tuple):
+        return _plain(value)
+    if len(value) > MOST_ITEMS:
+        return long_list_text(len(value))
+    items = [_plain(item) for item in value]
+    settings: list[Setting] = [item for item in items if item is not None]
+    return settings if len(settings) == len(items) else None
+
+
+def _plain(value: Any) -> bool | int | float | str | None:
+    if type(value) is int:
+        return value if abs(value) <= _LARGEST_INTEGER else None
+    return value if type(value) in (bool, float, str) else None
 
 
 # Go through modules that hold one another, each once and with no recursion.

@@ -14,12 +14,13 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import IO
 
 from tensorpack._base.arithmetic import align_up
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Topic
-from tensorpack._formats._shared.zip_member import LOCAL_HEADER, Member
+from tensorpack._formats._shared.zip_member import LOCAL_HEADER, Member, stored_name
 from tensorpack._io.input import Input
 from tensorpack._io.output import atomic_file
 from tensorpack._io.target import Target
@@ -32,6 +33,7 @@ from tensorpack._source.source import Source
 
 _END_SIGNATURE = b"PK\x05\x06"
 _END_RECORD = struct.Struct("<10xH8xH")  # the number of entries, and the size of the comment
+_DIRECTORY_ENTRY_SIZE = 46  # without its name, its extra field and its comment
 _MAX_16_BITS = 0xFFFF
 _LONGEST_END = _END_RECORD.size + _MAX_16_BITS
 
@@ -41,6 +43,7 @@ class Directory:
     """The entries of one zip, and the range of the file that the zip fills."""
 
     entries: list[zipfile.ZipInfo]
+    entry_offsets: list[int]
     start: int
     stop: int
 
@@ -85,13 +88,18 @@ def _last_directory_before(source: Source, file: Input, stop: int) -> Directory 
 
     with source.parsing("its zip directory"), zipfile.ZipFile(_Head(file, zip_stop)) as listing:
         entries = listing.infolist()
+        offsets = list(accumulate(map(_entry_size, entries), initial=listing.start_dir))
     # One wrong length can swallow the entries after it, and zipfile does not count them.
     if stated_count not in (len(entries) & _MAX_16_BITS, _MAX_16_BITS):
         raise source.error(
             f"its zip directory is damaged (it lists {len(entries)} of its {stated_count} entries)"
         )
     zip_start = min([end_record, *(entry.header_offset for entry in entries)])
-    return Directory(entries, max(zip_start, 0), zip_stop)
+    return Directory(entries, offsets[:-1], max(zip_start, 0), zip_stop)
+
+
+def _entry_size(entry: zipfile.ZipInfo) -> int:
+    return _DIRECTORY_ENTRY_SIZE + len(stored_name(entry)) + len(entry.extra) + len(entry.comment)
 
 
 class _Head(io.RawIOBase):
@@ -135,9 +143,12 @@ class Archive:
     def __init__(self, source: Source, file: Input, directory: Directory, name: str = "") -> None:
         self.source = source
         self.name = name
-        files = [entry for entry in directory.entries if not _is_folder(entry)]
-        source.check_expansion(sum(entry.file_size for entry in files))
-        self.members = {entry.orig_filename: Member(source, file, entry) for entry in files}
+        listed = zip(directory.entries, directory.entry_offsets, strict=True)
+        files = [(entry, offset) for entry, offset in listed if not _is_folder(entry)]
+        source.check_expansion(sum(entry.file_size for entry, _ in files))
+        self.members = {
+            entry.orig_filename: Member(source, file, entry, offset) for entry, offset in files
+        }
         if len(self.members) != len(files):
             raise source.error("its zip directory lists a name twice")
         source.resources.callback(self._verify_half_read_members)
@@ -189,6 +200,26 @@ def open_only_archive(source: Source, file: Input) -> Archive | None:
     # Zips inside zips multiply, so each counts towards the limit on expansion.
     source.count_output(sum(entry.file_size for entry in directory.entries))
     return Archive(source, file, directory)
+
+
+# Where a zip keeps a member's CRC, for a caller that changes the member where it lies.
+
+_CRC_IN_HEADER = 14
+_CRC_IN_DIRECTORY = 16
+_DESCRIPTOR_FLAG = 0x8  # The CRC follows the member's bytes, and may be 0 in its header.
+_DESCRIPTOR_SIGNATURE = b"PK\x07\x08"
+
+
+def places_of_crc(member: Member) -> list[int]:
+    """The offset of each copy of the CRC."""
+    places = [member.entry.header_offset + _CRC_IN_HEADER, member.listed_at + _CRC_IN_DIRECTORY]
+    if not member.entry.flag_bits & _DESCRIPTOR_FLAG:
+        return places
+    descriptor = member.data_offset() + member.size
+    if member.file.read(descriptor, len(_DESCRIPTOR_SIGNATURE)) == _DESCRIPTOR_SIGNATURE:
+        descriptor += len(_DESCRIPTOR_SIGNATURE)
+    has_crc_in_header = any(member.file.read(places[0], 4))
+    return [*(places if has_crc_in_header else places[1:]), descriptor]
 
 
 # Write a zip whose bytes depend only on its content, and whose members can be mapped.

@@ -22,6 +22,10 @@ _PEEK_STEP = 8 << 10
 _ZlibError: Any = zlib_ng.error  # The stubs of zlib_ng declare this class as an instance.
 
 
+def stored_name(entry: zipfile.ZipInfo) -> bytes:
+    return entry.orig_filename.encode("utf-8" if entry.flag_bits & _UTF8_NAME_FLAG else "cp437")
+
+
 class Member:
     """One file of an archive.
 
@@ -29,16 +33,17 @@ class Member:
     is wrong. A read that goes back checks the whole member first.
     """
 
-    def __init__(self, source: Source, file: Input, entry: zipfile.ZipInfo) -> None:
+    def __init__(self, source: Source, file: Input, entry: zipfile.ZipInfo, listed_at: int) -> None:
         self.name = entry.orig_filename
         self.size = entry.file_size
         self.crc = entry.CRC
         self.has_crc = True  # A format clears this if it knows that the writer left CRCs out.
         self._source = source
-        self._file = file
-        self._entry = entry
+        self.file = file
+        self.entry = entry
+        self.listed_at = listed_at  # the offset of its entry in the directory
         self._spool = source.spool  # A deflate stream cannot be read out of order.
-        self._is_stored = entry.compress_type == zipfile.ZIP_STORED
+        self.is_stored = entry.compress_type == zipfile.ZIP_STORED
         self._lock = threading.Lock()
         self._file_offset: int | None = None
         self._spool_offset: int | None = None
@@ -68,7 +73,7 @@ class Member:
                     return
                 self._prepare_for_any_order()
         if self._spool_offset is None:
-            self._file.read_into(self._data_offset() + start, buffer)
+            self.file.read_into(self.data_offset() + start, buffer)
         else:
             self._spool.read_into(self._spool_offset + start, buffer)
 
@@ -79,8 +84,8 @@ class Member:
 
     def read(self) -> bytes:
         """The whole member, checked."""
-        if self._is_stored:
-            self._data_offset()  # This checks the size against the file before it is allocated.
+        if self.is_stored:
+            self.data_offset()  # This checks the size against the file before it is allocated.
         data = bytearray(self.size)
         self.read_into(0, memoryview(data))
         return bytes(data)
@@ -88,8 +93,8 @@ class Member:
     def peek(self, size: int) -> bytes:
         """Up to `size` bytes from the start, unchecked."""
         data = bytearray(min(size, self.size))
-        if self._is_stored:
-            self._file.read_into(self._data_offset(), memoryview(data))
+        if self.is_stored:
+            self.file.read_into(self.data_offset(), memoryview(data))
         else:
             self._inflate(self._new_inflater(_PEEK_STEP), memoryview(data))
         return bytes(data)
@@ -101,13 +106,13 @@ class Member:
                 self._prepare_for_any_order()
 
     def _allows_any_order(self) -> bool:
-        if self._is_stored:
+        if self.is_stored:
             return self._verified
         return self._spool_offset is not None
 
     def _prepare_for_any_order(self) -> None:
         """Check the whole member, and inflate it into the spool if it is deflated."""
-        if self._is_stored:
+        if self.is_stored:
             self._skip_to(self.size)
             self._read_next(memoryview(bytearray()))  # An empty member has a CRC to check too.
         else:
@@ -121,7 +126,7 @@ class Member:
             pass  # Reading a chunk adds it to the CRC.
 
     def _chunks_up_to(self, stop: int) -> Iterator[memoryview]:
-        scratch = memoryview(bytearray(min(stop - self._position, self._file.step)))
+        scratch = memoryview(bytearray(min(stop - self._position, self.file.step)))
         while self._position < stop:
             chunk = scratch[: stop - self._position]
             self._read_next(chunk)
@@ -129,7 +134,7 @@ class Member:
 
     def _read_next(self, buffer: memoryview) -> None:
         """Read the next bytes, a step at a time so that each step is still in cache for its CRC."""
-        step = self._file.step
+        step = self.file.step
         try:
             for offset in range(0, len(buffer), step):
                 self._read_step(buffer[offset : offset + step])
@@ -140,11 +145,11 @@ class Member:
             raise
 
     def _read_step(self, buffer: memoryview) -> None:
-        if self._is_stored:
-            self._file.read_into(self._data_offset() + self._position, buffer)
+        if self.is_stored:
+            self.file.read_into(self.data_offset() + self._position, buffer)
         else:
             if self._inflater is None:
-                self._inflater = self._new_inflater(self._file.step)
+                self._inflater = self._new_inflater(self.file.step)
             self._inflate(self._inflater, buffer)
         self._running_crc = crc32(buffer, self._running_crc)
         self._position += len(buffer)
@@ -156,7 +161,7 @@ class Member:
         self._verified = True
         self._inflater = None
 
-    def _data_offset(self) -> int:
+    def data_offset(self) -> int:
         """Where the member's bytes start in the file. The first call checks its header."""
         if self._file_offset is None:
             self._check_method()
@@ -164,9 +169,9 @@ class Member:
         return self._file_offset
 
     def _check_method(self) -> None:
-        is_encrypted = self._entry.flag_bits & _ENCRYPTED_FLAG
-        is_deflated = self._entry.compress_type == zipfile.ZIP_DEFLATED
-        if is_encrypted or not (self._is_stored or is_deflated):
+        is_encrypted = self.entry.flag_bits & _ENCRYPTED_FLAG
+        is_deflated = self.entry.compress_type == zipfile.ZIP_DEFLATED
+        if is_encrypted or not (self.is_stored or is_deflated):
             raise self._source.error(
                 f"its zip member {self.name!r:.200} is encrypted, damaged, or compressed by "
                 "a method other than deflate",
@@ -175,24 +180,24 @@ class Member:
             )
 
     def _offset_after_header(self) -> int:
-        entry = self._entry
-        name = self.name.encode("utf-8" if entry.flag_bits & _UTF8_NAME_FLAG else "cp437")
-        header = self._file.read(entry.header_offset, LOCAL_HEADER.size + len(name))
+        entry = self.entry
+        name = stored_name(entry)
+        header = self.file.read(entry.header_offset, LOCAL_HEADER.size + len(name))
         signature, name_size, extra_size = LOCAL_HEADER.unpack_from(header)
         has_same_name = name_size == len(name) and header.endswith(name)
         if signature != _LOCAL_SIGNATURE or not has_same_name:
             raise self._damage("has a header that disagrees with the directory")
-        if self._is_stored and entry.compress_size != self.size:
+        if self.is_stored and entry.compress_size != self.size:
             raise self._damage("has two different sizes")
         offset: int = entry.header_offset + len(header) + extra_size
-        self._file.check_range(offset, entry.compress_size)
+        self.file.check_range(offset, entry.compress_size)
         return offset
 
     def _new_inflater(self, step: int) -> "_Inflater":
-        start = self._data_offset()
-        stop = start + self._entry.compress_size
+        start = self.data_offset()
+        stop = start + self.entry.compress_size
         offsets = range(start, stop, step)
-        return _Inflater(self._file.read(offset, min(step, stop - offset)) for offset in offsets)
+        return _Inflater(self.file.read(offset, min(step, stop - offset)) for offset in offsets)
 
     def _inflate(self, inflater: "_Inflater", buffer: memoryview) -> None:
         try:
@@ -231,8 +236,8 @@ class MemberInput(Input):
     def __init__(self, archive_name: str, member: Member) -> None:
         self.name = archive_name
         self.size = member.size
-        self._member = member
+        self.member = member
 
     def _read_some(self, offset: int, buffer: memoryview) -> int:
-        self._member.read_part_into(offset, buffer)
+        self.member.read_part_into(offset, buffer)
         return len(buffer)

@@ -7,19 +7,20 @@ paths of its datasets. A path is TensorFlow's name for the variable, such as "co
 import re
 from collections import defaultdict
 from collections.abc import Container
+from dataclasses import replace
 from itertools import count
 
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.hdf5.objects import Group
-from tensorpack._formats.keras.weights import (
+from tensorpack._formats.keras.classes import (
     ROLES,
-    Config,
-    LayerWeights,
+    Half,
     class_by_default_name,
     is_known,
-    take_tensor,
     without_number,
 )
+from tensorpack._formats.keras.config import Config
+from tensorpack._formats.keras.weights import LayerWeights, take_tensor
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor
 
@@ -44,7 +45,7 @@ def _model_group(root: Group) -> Group:
 def take_weights(source: Source, root: Group, model: Config) -> list[LayerWeights]:
     """The layers in the model's order. Their datasets are taken out of `root`."""
     model_group = _model_group(root)
-    configs = {layer.name: layer for layer in model.layers()}
+    configs = {layer.name: layer for layer in model.layers}
     layers = []
     for name in _take_list(model_group, "layer_names"):
         group = _group_at(model_group, name.split("/"))
@@ -59,7 +60,14 @@ def take_weights(source: Source, root: Group, model: Config) -> list[LayerWeight
         group = holder.subgroup(key)
         if group is not None:
             layers += _whole_paths(name, _take_tensors(source, group))
+    if root.attributes.get("backend") == "theano":
+        return [_unless_convolution(layer) for layer in layers]
     return layers
+
+
+def _unless_convolution(layer: LayerWeights) -> LayerWeights:
+    """Theano flips a kernel as it convolves, which no attribute says, so its class is unknown."""
+    return replace(layer, config=Config()) if "Conv" in layer.config.class_name else layer
 
 
 def _take_list(group: Group, key: str) -> list[str]:
@@ -108,7 +116,7 @@ def _whole_paths(prefix: str, tensors: dict[str, Tensor]) -> list[LayerWeights]:
 
 def _layers_in(name: str, config: Config, tensors: dict[str, Tensor]) -> list[LayerWeights]:
     """A layer's weights. A nested model or a wrapper gives each of its inner layers."""
-    inner_configs = _inner_configs(config)
+    inner_configs = config.parts
     by_scope: defaultdict[tuple[str, ...], dict[str, Tensor]] = defaultdict(dict)
     for path, tensor in tensors.items():
         *steps, last_step = path.split("/")
@@ -119,14 +127,32 @@ def _layers_in(name: str, config: Config, tensors: dict[str, Tensor]) -> list[La
         weights[own_name] = tensor
 
     if len(by_scope) == 1 and is_known(config.class_name):
-        return [LayerWeights(name, config, *by_scope.values())]
+        (weights,) = by_scope.values()
+        return [LayerWeights(name, config, weights)]
     layers = []
     for scope, weights in by_scope.items():
-        own_config = inner_configs.get(scope[-1], Config()) if scope else config
+        own_config = _config_at(config, scope)
         if not own_config.class_name:
             own_config = Config(class_by_default_name(scope[-1] if scope else name))
-        layers.append(LayerWeights(".".join([name, *scope]), own_config, weights))
+        half = _half(config, scope)
+        layers.append(LayerWeights(".".join([name, *scope]), own_config, weights, half))
     return layers
+
+
+def _half(config: Config, scope: tuple[str, ...]) -> Half | None:
+    """Which half of a Bidirectional a weight's path leads to, if it does."""
+    if not scope or _config_at(config, scope[:-1]).class_name != "Bidirectional":
+        return None
+    return "backward" if scope[-1].startswith("backward_") else "forward"
+
+
+def _config_at(config: Config, scope: tuple[str, ...]) -> Config:
+    """The layer at the end of a path through nested models. A path may leave out some of them."""
+    if not scope:
+        return config
+    for step in scope[:-1]:
+        config = config.parts.get(step, config)
+    return config.parts.get(scope[-1], Config())
 
 
 def _inner_steps(layer_name: str, steps: list[str], inner_names: Container[str]) -> tuple[str, ...]:
@@ -152,15 +178,3 @@ def _own_name(layer_name: str, last_step: str) -> str:
     """The weight's name alone: "kernel" for "kernel_1:0", and "W" for Keras 1's "dense_1_W"."""
     name = _OUTPUT_NUMBER.sub("", last_step).removeprefix(f"{layer_name}_")
     return without_number(name) if without_number(name) in ROLES else name
-
-
-def _inner_configs(config: Config) -> dict[str, Config]:
-    """The layers directly inside a model or a wrapper, by the names that paths give them."""
-    inner = {layer.name: layer for layer in config.layers()}
-    wrapped = config.inner("layer")
-    inner[wrapped.name] = wrapped
-    if config.class_name == "Bidirectional":
-        backward = config.backward_layer()
-        inner[f"forward_{wrapped.name}"] = wrapped
-        inner[f"backward_{backward.name.removeprefix('backward_')}"] = backward
-    return inner

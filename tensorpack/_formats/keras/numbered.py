@@ -11,15 +11,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tensorpack._formats._shared.hdf5.objects import Group
-from tensorpack._formats.keras.weights import (
-    Config,
-    LayerWeights,
+from tensorpack._formats.keras.classes import (
+    Half,
     class_by_default_name,
     snake_case,
-    take_tensor,
     weight_names,
     without_number,
 )
+from tensorpack._formats.keras.config import Config
+from tensorpack._formats.keras.weights import LayerWeights, take_tensor
 from tensorpack._tensor.core import Tensor
 
 _VARIABLES = "vars"
@@ -27,6 +27,7 @@ _VARIABLES = "vars"
 _LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies")
 # Attributes whose objects are no layer to a user, and so have no part in a name.
 _UNNAMED = (*_LAYER_LISTS, "cell", "_functional")
+_HALVES: dict[str, Half] = {"forward_layer": "forward", "backward_layer": "backward"}
 _DEEPEST = 100  # Anything deeper is left to be read as in any HDF5 file.
 
 
@@ -91,23 +92,25 @@ def _take_variables(variables: Group, saved: _Saved) -> None:
             saved.tensors[key] = tensor
 
 
-def _layers(saved: _Saved, path: tuple[str, ...], config: Config) -> Iterator[LayerWeights]:
+def _layers(
+    saved: _Saved, path: tuple[str, ...], config: Config, half: Half | None = None
+) -> Iterator[LayerWeights]:
     """The weights of an object whose name is `path`, and of all the objects inside it."""
     if saved.tensors:
         # The weights of a recurrent layer are in its cell. Its own variables are its states.
         own_config = Config() if "cell" in saved.children else config
-        yield LayerWeights(".".join(path), own_config, _named_tensors(saved, own_config))
+        yield LayerWeights(".".join(path), own_config, _named_tensors(saved, own_config), half)
     for key in sorted(saved.children, key=lambda key: key == "optimizer"):
         child = saved.children[key]
         child_path = path if key in _UNNAMED else (*path, key)
         if not child.is_object:
-            listed = config.layers() if key in _LAYER_LISTS else []
+            listed = config.layers if key in _LAYER_LISTS else []
             yield from _layers_of_list(child, child_path, listed)
             continue
         child_config = _config_of_attribute(config, key, child)
         if key not in (*_UNNAMED, "optimizer"):
             child_path = (*path, child.name or key.lstrip("_"))
-        yield from _layers(child, child_path, child_config)
+        yield from _layers(child, child_path, child_config, _HALVES.get(key, half))
 
 
 def _layers_of_list(

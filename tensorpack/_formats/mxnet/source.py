@@ -211,7 +211,7 @@ def read(source: Source) -> None:
             if use.is_fixed and not _is_all_ones(source, tensor):
                 source.report(_FIXED_GAMMA, name)
                 use = replace(use, role="state")
-            tensor = replace(tensor, attrs=attributes(use, array.shape))
+            tensor = replace(tensor, attrs=attributes(name, use, array.shape))
         final_name = source.add(name, tensor)
         if stored_name.startswith(AUXILIARY):
             auxiliary_names.append(final_name)

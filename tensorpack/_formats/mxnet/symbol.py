@@ -9,7 +9,7 @@ from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Topic
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Attrs, Shape
-from tensorpack._tensor.layer import Layer, LayerKind, Role
+from tensorpack._tensor.layer import Axes, Layer, LayerKind, Role, flattening_of, spatial
 
 _Node: TypeAlias = dict[str, Any]
 _Settings: TypeAlias = dict[str, Any]
@@ -41,6 +41,14 @@ _OPERATORS = {
 }
 
 
+_KEEPING_THE_CHANNELS = (
+    *("Activation", "BatchNorm", "Dropout", "elemwise_add", "Flatten", "LeakyReLU", "LRN"),
+    "Pooling",
+)
+_MOST_STEPS = 64
+_ENDING = re.compile(r"_(weight|bias|gamma|beta|alpha|(moving|running)_(mean|var))\Z")
+
+
 @dataclass(frozen=True)
 class Use:
     """How the graph uses a variable. A variable that is no parameter of a layer has no role."""
@@ -48,6 +56,8 @@ class Use:
     layer: Layer
     role: Role | None = None
     filters: int | None = None  # How many filters a convolution has.
+    has_channels_last: bool = False
+    feature_map: tuple[int, int] | None = None  # what is flattened: its channels, and other axes
     is_fixed: bool = False  # Whether MXNet takes 1 for each value, whatever is stored.
 
 
@@ -78,11 +88,30 @@ def uses_beside(source: Source) -> dict[str, Use]:
         return {}
 
 
-def attributes(use: Use, shape: Shape) -> Attrs:
+def attributes(name: str, use: Use, shape: Shape) -> Attrs:
     """A variable's attributes. They name no layer if its shape is not the one in the graph."""
-    if _fits_graph(use, shape):
-        return use.layer.to_attrs(use.role)
-    return Layer(op=use.layer.op, node=use.layer.node).to_attrs(None)
+    is_kernel = use.has_channels_last and use.role == "weight" and len(shape) > 2
+    if not _fits_graph(use, (shape[0], shape[-1], *shape[1:-1]) if is_kernel else shape):
+        return Layer(op=use.layer.op, node=use.layer.node).to_attrs(None)
+
+    layer = use.layer
+    stem = _ENDING.sub("", name)
+    if layer.kind is not None and (stem != name or "." not in name):
+        layer = replace(layer, name=layer.node if stem == name else _valid_text(stem))
+    if use.feature_map is not None and len(shape) == 2:
+        flattening = flattening_of("channels_first", shape[1], *use.feature_map)
+        layer = replace(layer, flattening=flattening)
+    return layer.to_attrs(use.role, _channels_last_axes(use, shape))
+
+
+def _channels_last_axes(use: Use, shape: Shape) -> Axes | None:
+    if not use.has_channels_last:
+        return None
+    groups = use.layer.groups or 1
+    if use.role == "bias":
+        return {"g": groups, "o": shape[0] // groups}
+    first, last = "oi" if use.layer.kind == "conv" else "io"
+    return {"g": groups, first: shape[0] // groups, **spatial(shape[1:-1]), last: shape[-1]}
 
 
 def _fits_graph(use: Use, shape: Shape) -> bool:
@@ -106,7 +135,7 @@ def _uses(nodes: list[_Node]) -> dict[str, Use]:
         for position, name in enumerate(_input_variables(node, nodes)):
             has_role = name in uses and uses[name].role is not None
             if name is not None and not has_role:
-                uses[name] = _use(node, position)
+                uses[name] = _use(node, position, nodes)
     return uses
 
 
@@ -120,7 +149,7 @@ def _input_variables(node: _Node, nodes: list[_Node]) -> list[str | None]:
     return names
 
 
-def _use(node: _Node, position: int) -> Use:
+def _use(node: _Node, position: int, nodes: list[_Node]) -> Use:
     """How a node uses its input at `position`."""
     bare_layer = Layer(op=_valid_text(node["op"]), node=_valid_text(node["name"]))
     operator = _OPERATORS.get(node["op"].removesuffix("_v1"))
@@ -130,19 +159,35 @@ def _use(node: _Node, position: int) -> Use:
     settings = settings_of(node)
     layer = replace(bare_layer, kind=operator.kind)
     if operator.kind in ("conv", "conv_transpose"):
-        if str(settings.get("layout")).endswith("C"):
-            # Its channels come last, unlike those of SPEC.md's `conv`.
-            return Use(bare_layer, role)
         filters = _numbers(settings, "num_filter")[0]
-        return Use(_with_geometry(layer, settings), role, filters)
+        return Use(_with_geometry(layer, settings), role, filters, _has_channels_last(settings))
     if operator.kind == "linear":
-        layer = replace(layer, in_out=False)
+        return Use(replace(layer, in_out=False), role, feature_map=_map_before(node, nodes))
     if operator.default_epsilon is not None:
         layer = replace(layer, epsilon=float(settings.get("eps", operator.default_epsilon)))
     fixes_gamma = str(settings.get("fix_gamma", "True")).lower() in ("true", "1")
     return Use(
         layer, role, is_fixed=fixes_gamma and (operator.kind, role) == ("batch_norm", "weight")
     )
+
+
+def _has_channels_last(settings: _Settings) -> bool:
+    return str(settings.get("layout")).endswith("C")
+
+
+def _map_before(node: _Node, nodes: list[_Node]) -> tuple[int, int] | None:
+    """The convolution's result that a FullyConnected flattens, if its first inputs lead to one."""
+    if str(settings_of(node).get("flatten")).lower() in ("false", "0"):
+        return None
+    for _ in range(_MOST_STEPS):
+        node = nodes[node["inputs"][0][0]]
+        if node["op"] not in _KEEPING_THE_CHANNELS:
+            break
+    settings = settings_of(node)
+    filters = _numbers(settings, "num_filter")
+    if node["op"] != "Convolution" or _has_channels_last(settings) or not filters:
+        return None
+    return filters[0], len(_numbers(settings, "kernel"))
 
 
 def _with_geometry(layer: Layer, settings: _Settings) -> Layer:

@@ -49,9 +49,7 @@ def _natural_name(
     folded_from: list[str] = _LIST_ITEM.findall(value.folded_from[:_LONGEST_NAME])
     kind = found.layer.kind or ""
 
-    # Exporters make up ones and zeros for the parameters that a normalization lacks.
-    is_normalization = kind.endswith("_norm") or found.node.op.endswith("Normalization")
-    if is_normalization and value.name.startswith(("/", "val_")):
+    if may_be_made_up(found, parameter):
         return name if name in folded_from else None
 
     # A weight with one source was only transposed. Any other step would have had more inputs.
@@ -60,6 +58,13 @@ def _natural_name(
         if "." in original and original not in taken:
             return original
     return name
+
+
+def may_be_made_up(found: FoundLayer, parameter: Parameter) -> bool:
+    """Exporters make up ones and zeros for the parameters that a normalization lacks."""
+    kind = found.layer.kind or ""
+    is_normalization = kind.endswith("_norm") or found.node.op.endswith("Normalization")
+    return is_normalization and parameter.value.name.startswith(("/", "val_"))
 
 
 def _stack_suffixes(layers: Sequence[FoundLayer], prefixes: Sequence[str | None]) -> list[str]:

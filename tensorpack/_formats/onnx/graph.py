@@ -28,6 +28,7 @@ _GENERATED_NAME = re.compile(
 )
 _FOLDED_FROM_KEY = "pkg.onnxscript.optimizer.folded_from"
 _LONGEST_NODE_NAME = 4096
+MOST_ELEMENTS_IN_A_CONSTANT = 64  # if it is known as one only by its type or its name
 
 _ML_LISTS = Topic(
     "left_out",
@@ -151,6 +152,7 @@ class Graph:
     stored: list[GraphValue]
     overridden: list[GraphValue]  # each initializer that a later one of its name hides
     opset: int  # the version of the standard operators
+    is_from_pytorch: bool
 
 
 # The values that a node can refer to. The first map is its own graph's, and the rest enclose it.
@@ -169,7 +171,8 @@ def read_graph(source: Source, decoder: TensorDecoder, root: Message) -> Graph:
             entry.version for entry in root.opset_import if entry.domain in _STANDARD_DOMAINS
         )
         opset = max(versions, default=0)
-    return Graph(builder.nodes, builder.stored, builder.overridden, opset)
+    is_from_pytorch = getattr(root, "producer_name", "") == "pytorch"
+    return Graph(builder.nodes, builder.stored, builder.overridden, opset, is_from_pytorch)
 
 
 class _GraphBuilder:

@@ -1,54 +1,39 @@
 """`unpack --into`: write a copy of a model with other values in its tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import numpy as np
 
 from tensorpack._base.dtypes import STRING
-from tensorpack._base.errors import TensorPackError, refusal, reworded
+from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Note
-from tensorpack._base.signatures import check_transfer, identify
-from tensorpack._formats.onnx.edits import Edits, edit_notes, find_edits
+from tensorpack._formats._shared.edits import edit_notes
+from tensorpack._formats.onnx.edits import Edits, find_edits
 from tensorpack._formats.onnx.output import Assignment, write_model
 from tensorpack._formats.onnx.schema import Message, class_name
 from tensorpack._formats.onnx.source import ModelListing, list_tensors
 from tensorpack._io.digest import checked_before_landing
 from tensorpack._io.input import Input
-from tensorpack._io.locate import StorageOptions
 from tensorpack._io.target import Target
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.arrays import from_array
-from tensorpack._tensor.core import Tensor, element_chunks
+from tensorpack._tensor.core import Tensor, Tensors, element_chunks
 
 
 def write_into(
-    target: Target, model: Input, tensors: Mapping[str, Tensor], storage_options: StorageOptions
+    target: Target,
+    model: Input,
+    tensors_for: Callable[[Source], Tensors],
+    options: SourceOptions,
 ) -> list[Note]:
-    """Write `model` as `target`, with the values of `tensors`, matched by name or alias."""
-    # The model's own tensors are only compared and copied, so a sparse tensor may be of any size.
-    with Source(model, SourceOptions(no_limit=True, storage_options=storage_options)) as source:
-        listing = _list_model(source)
+    """Write `model` as `target`, with the values that `tensors_for` has under its names."""
+    with Source(model, options) as source:
+        listing = list_tensors(source)
         _protect_data_files(target, source)
-        edits = find_edits(source, listing.names, tensors)
+        edits = find_edits(source, listing.names, tensors_for(source))
         with checked_before_landing(target, source.inputs):
             output_notes = write_model(target, listing.skeleton, _assignments(listing, edits))
     return _notes(listing, edits, output_notes)
-
-
-def _list_model(source: Source) -> ModelListing:
-    head = source.file.head()
-    check_transfer(source.name, head)
-    try:
-        return list_tensors(source)
-    except TensorPackError as error:
-        signature = identify(head)
-        advice = "Give --into an ONNX model or a Torch7 network, or leave --into out."
-        if signature is not None and signature.format != "onnx":
-            cause = f"this is {signature.title}, not an ONNX model"
-            raise source.error(cause, "wrong_format", advice) from error
-        if error.code == "wrong_format":
-            raise reworded(error, advice=advice) from error
-        raise
 
 
 def _protect_data_files(target: Target, model: Source) -> None:

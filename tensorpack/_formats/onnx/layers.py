@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorpack._formats.onnx.flattening import flattening_before
 from tensorpack._formats.onnx.graph import Graph, GraphNode, GraphValue
 from tensorpack._formats.onnx.quantization import output_scaling, rounded_bias
 from tensorpack._formats.onnx.recurrent import RECURRENT_OPS, pytorch_parameters, recurrent_layer
@@ -95,23 +96,23 @@ class _Use(NamedTuple):
 def find_layers(graph: Graph) -> Iterator[FoundLayer]:
     """Each layer that has a stored parameter."""
     for node in graph.nodes:
-        found = _layer_at(node, graph.opset)
+        found = _layer_at(node, graph)
         if found is not None and found.parameters:
             yield found
 
 
-def _layer_at(node: GraphNode, opset: int) -> FoundLayer | None:
+def _layer_at(node: GraphNode, graph: Graph) -> FoundLayer | None:
     if node.op in _CONVOLUTIONS:
         return _convolution(node)
     if node.op in _MATRIX_PRODUCTS:
-        return _linear(node)
+        return _linear(node, graph.is_from_pytorch)
     if node.op == "InstanceNormalization" and is_group_norm(node):
         normalized = next_node(node, "Reshape") or node
         return _scale_and_shift(normalized, Layer("group_norm", epsilon=_epsilon(node)))
     if node.op in RECURRENT_OPS:
         return _recurrent(node)
     if node.op in _FIXED_ROLES:
-        return _layer_with_fixed_roles(node, opset)
+        return _layer_with_fixed_roles(node, graph.opset)
     if node.op == "Gather":
         return _embedding(node)
     if node.op == "Div":
@@ -173,7 +174,7 @@ def _fixed_pads(node: GraphNode, axes: int) -> list[int] | None:
     return _setting_of_length(node, "pads", 2 * axes, default=0)
 
 
-def _linear(node: GraphNode) -> FoundLayer | None:
+def _linear(node: GraphNode, is_from_pytorch: bool) -> FoundLayer | None:
     """`x @ W` or `W @ x`, where W may be transposed by the node or on the way to it."""
     slots = _MATRIX_PRODUCTS[node.op]
     through = (*_RETYPING_OPS, "Transpose")
@@ -209,7 +210,9 @@ def _linear(node: GraphNode) -> FoundLayer | None:
 
     layer = Layer(folded_batch_norm=_records_folding(node) or None)
     if is_plain:
-        layer = replace(layer, kind="linear", in_out=in_out)
+        inputs = weight.shape[0] if in_out else weight.shape[1]
+        flattening = None if is_on_left else flattening_before(node, inputs, is_from_pytorch)
+        layer = replace(layer, kind="linear", in_out=in_out, flattening=flattening)
     return _found(layer, node, _Use(weight, "weight", node), bias)
 
 

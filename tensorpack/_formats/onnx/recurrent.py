@@ -44,6 +44,7 @@ def recurrent_layer(node: GraphNode, hidden_size: int | None) -> Layer:
         hidden_size=node.integer("hidden_size", 0) or hidden_size,
         linear_before_reset=None if linear_before_reset is None else linear_before_reset != 0,
         extras=_extras(node, kind),
+        activation="relu" if kind == "rnn" and set(_activations(node)) == {"relu"} else None,
         # onnxruntime's quantizer swaps the last two axes.
         in_out=True if node.op == "DynamicQuantizeLSTM" else None,
     )
@@ -66,12 +67,13 @@ def _extras(node: GraphNode, kind: LayerKind) -> list[str]:
 
 
 def _has_other_activations(node: GraphNode, kind: LayerKind) -> bool:
-    attribute = node.attribute("activations")
-    if attribute is None:
-        return False
-    names = [as_text(name).lower() for name in attribute.strings]
     plain = _PLAIN_ACTIVATIONS[kind]
-    return names not in (plain, plain + plain)  # There is one list for each direction.
+    return _activations(node) not in ([], plain, plain + plain)  # Each direction has a list.
+
+
+def _activations(node: GraphNode) -> list[str]:
+    attribute = node.attribute("activations")
+    return [] if attribute is None else [as_text(name).lower() for name in attribute.strings]
 
 
 def pytorch_parameters(value: GraphValue | None, role: Role) -> list[GraphValue]:

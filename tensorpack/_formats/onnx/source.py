@@ -10,7 +10,14 @@ from typing import TypeAlias
 
 from tensorpack._base.notes import Topic
 from tensorpack._formats.onnx.aliases import natural_names
-from tensorpack._formats.onnx.graph import Graph, GraphNode, GraphValue, read_graph
+from tensorpack._formats.onnx.graph import (
+    MOST_ELEMENTS_IN_A_CONSTANT,
+    Graph,
+    GraphNode,
+    GraphValue,
+    read_graph,
+)
+from tensorpack._formats.onnx.layer_names import naming_attrs
 from tensorpack._formats.onnx.layers import (
     FoundLayer,
     find_layers,
@@ -83,6 +90,7 @@ def list_tensors(source: Source) -> ModelListing:
         for value, name in wanted_names.items()
     }
     _mark_quantized(source, quantization, names)  # this needs the final names of the scales
+    _add_attrs(source, naming_attrs(graph, layers, names), names)
     _report(source, graph, layers, quantization, names)
     return ModelListing(skeleton, names, decoder.external)
 
@@ -189,7 +197,9 @@ def _aliases(
     aliases: dict[GraphValue, dict[str, Attrs]] = defaultdict(dict)
     for name, parameter in natural_names(layers, taken).items():
         suffix = QUANTIZED_SUFFIX if parameter.value in quantization.quantizers else ""
-        aliases[parameter.value][name + suffix] = parameter.attrs
+        # This outlasts `alias_of`, which goes when the generated name does.
+        mark = {"recovered_name": True} if parameter.attrs.get("in_out") else {}
+        aliases[parameter.value][name + suffix] = {**parameter.attrs, **mark}
     return aliases
 
 
@@ -216,7 +226,11 @@ def _mark_quantized(source: Source, quantization: Quantization, names: ListedNam
         marks[value] = {"quant_scheme": scheme}
     for value, quantizer in quantization.quantizers.items():
         marks[value] = _quantizer_attrs(quantizer, names)
-    for value, attrs in marks.items():
+    _add_attrs(source, marks, names)
+
+
+def _add_attrs(source: Source, added: Mapping[GraphValue, Attrs], names: ListedNames) -> None:
+    for value, attrs in added.items():
         for name in names[value]:
             source.tensors[name] = source.tensors[name].with_attrs(**attrs)
 
@@ -256,7 +270,6 @@ def _report(
 
 # Tell a graph's own constants (shapes, axes, masks) from the parameters of unknown layers.
 
-_MOST_ELEMENTS = 64  # in a constant that is known only by its type or its name
 _PARAMETER_NAME = re.compile(r"weight|bias|gamma|beta|kernel|\.[wb]_\d", re.IGNORECASE)
 
 # For each operator, the first input from which on it takes only settings, such as axes or bounds.
@@ -300,7 +313,7 @@ def _is_constant(value: GraphValue) -> bool:
     uses = [(node, slot) for node, slot in value.users if node.op != "Identity"]
     if uses and all(_is_setting(node, slot, unnamed) for node, slot in uses):
         return True
-    if value.size > _MOST_ELEMENTS:
+    if value.size > MOST_ELEMENTS_IN_A_CONSTANT:
         return False
     if uses and value.dtype.name in ("int64", "bool"):
         return True

@@ -16,6 +16,7 @@ from tensorpack._formats.pytorch.storages import (
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source
+from tensorpack._tensor.core import Shifted
 
 PROTOCOL_OPCODE = b"\x80"  # the first byte of a pickle of protocol 2 or later
 # Older pickles start with a long integer, a mark, a class, a dict or a list.
@@ -106,9 +107,7 @@ def _next_blob(file: Input, cursor: Cursor, element_size: int) -> Blob:
     file.check_range(start, nbytes)
     cursor.seek(start + nbytes)
 
-    def read_into(offset: int, buffer: memoryview) -> None:
-        file.read_into(start + offset, buffer)
-
+    read_into = Shifted(file.read_into, start)
     return Blob(nbytes, "little", read_into, read_into)
 
 

@@ -283,6 +283,7 @@ def _with_recurrence(layer: Layer, settings: Mapping[str, Any], keys: Sequence[s
         hidden_size=hidden_size if _is_count(hidden_size) else None,
         linear_before_reset=True if layer.kind == "gru" else None,
         extras=extras,
+        activation="relu" if "activations" in extras else None,
     )
 
 

@@ -8,14 +8,13 @@ from typing import Any
 
 from tensorpack._base.names import dotted
 from tensorpack._formats._shared.outline import (
-    MOST_ITEMS,
     Held,
     Opened,
     OutlineLayer,
     Setting,
     in_sequence,
-    long_list_text,
     nested_layers,
+    plain_setting,
 )
 from tensorpack._formats._shared.unpickling.objects import object_edges, sequence_edges
 from tensorpack._formats._shared.unpickling.records import Global, Record, fields_of
@@ -26,7 +25,6 @@ from tensorpack._source.graph import Edge
 from tensorpack._source.source import Source
 
 _SEQUENTIAL = "torch.nn.modules.container.Sequential"
-_LARGEST_INTEGER = 1 << 64
 
 
 def list_layers(source: Source) -> Iterator[OutlineLayer]:
@@ -85,19 +83,7 @@ def _parts(place: str, edges: list[Edge]) -> list[Held]:
 
 
 def _setting(value: Any) -> "Setting | None":
-    """A plain value or a list of them, and None for anything else."""
-    if type(value) not in (list, tuple):
-        return _plain(value)
-    if len(value) > MOST_ITEMS:
-        return long_list_text(len(value))
-    items = [_plain(item) for item in value]
-    settings: list[Setting] = [item for item in items if item is not None]
-    return settings if len(settings) == len(items) else None
-
-
-def _plain(value: Any) -> bool | int | float | str | None:
-    if type(value) is Global:
-        return value.name
-    if type(value) is int:
-        return value if abs(value) <= _LARGEST_INTEGER else None
-    return value if type(value) in (bool, float, str) else None
+    """A class or a function is shown by its name."""
+    if type(value) in (list, tuple):
+        return plain_setting([item.name if type(item) is Global else item for item in value])
+    return plain_setting(value.name if type(value) is Global else value)

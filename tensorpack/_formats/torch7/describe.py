@@ -4,6 +4,7 @@ from functools import partial
 
 from tensorpack._base.notes import Topic
 from tensorpack._formats.torch7 import modules
+from tensorpack._formats.torch7.flattening import flattenings
 from tensorpack._formats.torch7.modules import named_parts, unique_module_names
 from tensorpack._formats.torch7.objects import Function, Lua, Table, View, as_printed, in_order
 from tensorpack._source.graph import (
@@ -20,6 +21,7 @@ from tensorpack._source.nested import read_graph
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder, present
 from tensorpack._tensor.core import Tensor, stored
+from tensorpack._tensor.layer import Flattening
 from tensorpack._tensor.views import elements_reached, strided
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import (
@@ -47,6 +49,7 @@ _KEYS_AS_TEXT = Topic(
 def lua_graph(source: Source, root: Lua, objects: list[Table]) -> ObjectGraph:
     """The graph of a file's value. `objects` has every object in the file."""
     module_names = unique_module_names(objects)
+    flattened = flattenings(objects)
     seen: set[Lua] = set()
     functions: list[tuple[Function, Omitted]] = []
 
@@ -59,7 +62,7 @@ def lua_graph(source: Source, root: Lua, objects: list[Table]) -> ObjectGraph:
             functions.append((value, omitted))
             return omitted
         if isinstance(value, Table):
-            return _table_branch(value, module_names.get(value))
+            return _table_branch(value, module_names.get(value), flattened.get(value))
         return Plain(as_printed(value) if isinstance(value, float) else value)
 
     graph = read_graph(source, root, describe)
@@ -88,7 +91,7 @@ def view_tensor(source: Source, name: str, view: View) -> Tensor:
     return strided(view.storage, view.offset, shape, view.strides)
 
 
-def _table_branch(table: Table, own_name: str | None) -> Branch:
+def _table_branch(table: Table, own_name: str | None, flattening: Flattening | None) -> Branch:
     if not modules.is_module(table):
         edges = [Edge(key, value) for key, value in named_parts(table)]
         return Branch(edges, form=partial(_table_form, table, edges))
@@ -96,7 +99,7 @@ def _table_branch(table: Table, own_name: str | None) -> Branch:
     for key, value in named_parts(table):
         edge = Edge(key, value, Mode.SCRATCH if modules.is_scratch(table, key) else Mode.EVERYTHING)
         if isinstance(value, View):
-            edge.attrs = modules.attributes(table, key, value)
+            edge.attrs = modules.attributes(table, key, value, flattening)
         edges.append(edge)
     # A module's weights are never scratch, even where another module keeps it in a private field.
     return Branch(

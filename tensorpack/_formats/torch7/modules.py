@@ -16,7 +16,7 @@ from tensorpack._formats.torch7.objects import (
     positions,
 )
 from tensorpack._tensor.core import Attrs
-from tensorpack._tensor.layer import Layer, LayerKind, Role
+from tensorpack._tensor.layer import Axes, Flattening, Layer, LayerKind, Role, spatial
 
 # Some classes, less any Spatial, Volumetric or Temporal, and the fields that are their scratch.
 # Each of these classes also works in fields that start with "_" or "grad".
@@ -83,7 +83,7 @@ class _Convolution(NamedTuple):
     axes: str  # the letter that ends the fields of each spatial axis, as in `kH` and `kW`
 
 
-# TemporalConvolution is not here: its weight has the channels last, unlike SPEC.md's `conv`.
+# These have SPEC.md's standard axes.
 _CONVOLUTIONS = {
     "SpatialConvolution": _Convolution("conv", "HW"),
     "SpatialConvolutionMM": _Convolution("conv", "HW"),
@@ -128,7 +128,7 @@ def is_scratch(module: Table, field: str) -> bool:
     )
     if is_gradient or field in _SCRATCH_OF_EVERY_MODULE:
         return True
-    own_fields = _SCRATCH_FIELDS.get(_KIND_OF_INPUT.sub("", _class_name(module)))
+    own_fields = _SCRATCH_FIELDS.get(_KIND_OF_INPUT.sub("", class_name(module)))
     return own_fields is not None and (field in own_fields or field.startswith(("grad", "_")))
 
 
@@ -155,22 +155,24 @@ def _modules_of_nodes(nodes: Table) -> list[tuple[Lua, Lua]]:
     return [(float(position), module) for position, module in enumerate(present, 1)]
 
 
-def attributes(module: Table, field: str, view: View) -> Attrs:
+def attributes(module: Table, field: str, view: View, flattening: Flattening | None) -> Attrs:
     """The attributes of SPEC.md, section 6, for the tensor in a module's field."""
     op = (module.kind or "").encode(errors="backslashreplace").decode()
     if field in _ROLES:
-        return replace(_layer(module), op=op).to_attrs(_ROLES[field])
+        layer, axes = _unusual_convolution(module) or (_layer(module), {})
+        layer = replace(layer, op=op, flattening=flattening)
+        return layer.to_attrs(_ROLES[field], axes.get(field))
     is_shape = view.is_storage and view.dtype.name == "int64"
     return Layer(op=op).to_attrs("constant" if is_shape else "state")
 
 
-def _class_name(module: Table) -> str:
+def class_name(module: Table) -> str:
     """A module's class without its package, since `cudnn` and others copy `nn`'s fields."""
     return (module.kind or "").rpartition(".")[2]
 
 
 def _layer(module: Table) -> Layer:
-    name = _class_name(module)
+    name = class_name(module)
     if name in _CONVOLUTIONS:
         return _convolution(module, _CONVOLUTIONS[name])
     if name not in _OTHER_LAYERS:
@@ -186,28 +188,74 @@ def _layer(module: Table) -> Layer:
 
 def _convolution(module: Table, convolution: _Convolution) -> Layer:
     """A convolution's settings, or none if its weight does not have SPEC.md's axes."""
-    kind, axes = convolution
     groups = _count(module, "groups", 1)
-    kernel = [_count(module, f"k{axis}", 0) for axis in axes]
-    if not _has_standard_axes(module, kind, groups, kernel):
-        return Layer()
+    layer = _with_geometry(module, convolution, groups)
+    kernel = list(layer.kernel_shape or ())
+    return layer if _has_standard_axes(module, convolution.kind, groups, kernel) else Layer()
+
+
+def _with_geometry(module: Table, convolution: _Convolution, groups: int) -> Layer:
+    kind, axes = convolution
     return Layer(
         kind,
         groups=groups,
         spatial_axes=len(axes),
-        kernel_shape=kernel,
+        kernel_shape=[_count(module, f"k{axis}", 0) for axis in axes],
         strides=[_count(module, f"d{axis}", 1) for axis in axes],
         pads=2 * [_count(module, padding_field(module, axis), 0) for axis in axes],
         dilations=[_count(module, f"dilation{axis}", 1) for axis in axes],
     )
 
 
+def convolution_of(module: Table) -> tuple[int, int] | None:
+    """The channels of the map that a convolution makes, and its number of spatial axes."""
+    convolution = _CONVOLUTIONS.get(class_name(module))
+    return convolution and (_count(module, "nOutputPlane", 0), len(convolution.axes))
+
+
+def _unusual_convolution(module: Table) -> tuple[Layer, dict[str, Axes]] | None:
+    """A convolution whose axes are not SPEC.md's standard ones, and the axes of its fields."""
+    name = class_name(module)
+    inputs = _count(module, "nInputPlane", 0)
+    outputs = _count(module, "nOutputPlane", 0)
+    if name == "TemporalConvolution" and "kH" not in module.fields:
+        inputs = _count(module, "inputFrameSize", 0)
+        outputs = _count(module, "outputFrameSize", 0)
+        layer = _with_geometry(module, _Convolution("conv", "W"), groups=1)
+        weight = {"g": 1, "o": outputs, **spatial(layer.kernel_shape or ()), "i": inputs}
+        bias = {"g": 1, "o": outputs}
+    elif name == "TemporalRowConvolution":
+        groups = _count(module, "inputFrameSize", 0)
+        layer = _with_geometry(module, _Convolution("conv", "W"), groups)
+        bias = {"g": groups, "o": 1}
+        weight = bias | spatial(layer.kernel_shape or ())
+    elif name == "SpatialDepthWiseConvolution":
+        layer = _with_geometry(module, _Convolution("conv", "HW"), groups=inputs)
+        bias = {"o": outputs, "g": inputs}
+        weight = bias | spatial(layer.kernel_shape or ())
+    elif _is_old_full_convolution(module):
+        layer = _with_geometry(module, _CONVOLUTIONS[name], groups=1)
+        bias = {"g": 1, "o": outputs}
+        weight = {**bias, "i": inputs, **spatial(layer.kernel_shape or ())}
+    else:
+        return None
+
+    view = module.fields.get("weight")
+    fits = isinstance(view, View) and 0 < math.prod(view.shape) == math.prod(weight.values())
+    return (layer, {"weight": weight, "bias": bias}) if fits else None
+
+
+def _is_old_full_convolution(module: Table) -> bool:
+    """Before it had the field `adjW`, its weight was Out × In, which nn still undoes."""
+    return class_name(module) == "VolumetricFullConvolution" and "adjW" not in module.fields
+
+
 def _has_standard_axes(module: Table, kind: LayerKind, groups: int, kernel: list[int]) -> bool:
     weight = module.fields.get("weight")
     if groups == 0 or not isinstance(weight, View):
         return False
-    if _class_name(module) == "VolumetricFullConvolution" and "adjW" not in module.fields:
-        return False  # before it had that field, its weight was Out × In, which nn still undoes
+    if _is_old_full_convolution(module):
+        return False
     inputs = _count(module, "nInputPlane", 0)
     outputs = _count(module, "nOutputPlane", 0)
     if kind == "conv_transpose":
@@ -220,9 +268,9 @@ def _has_standard_axes(module: Table, kind: LayerKind, groups: int, kernel: list
 def padding_field(module: Table, axis: str) -> str:
     """The field that has a convolution's padding along an axis, as nn would choose it."""
     has_old_padding = isinstance(module.fields.get("padding"), float)
-    if has_old_padding and _class_name(module) in _WITH_OLD_PADDING:
+    if has_old_padding and class_name(module) in _WITH_OLD_PADDING:
         return "padding"
-    if _class_name(module) == "VolumetricFullConvolution" and f"pad{axis}" not in module.fields:
+    if class_name(module) == "VolumetricFullConvolution" and f"pad{axis}" not in module.fields:
         return f"p{axis}"
     return f"pad{axis}"
 

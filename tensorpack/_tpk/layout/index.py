@@ -129,6 +129,10 @@ class Index:
         attrs, _ = self._decode_attributes(position)
         return attrs
 
+    def mentions(self, key: str) -> bool:
+        """Whether the bytes of a key occur anywhere in the tensors' attributes."""
+        return key.encode() in self._attrs[self.header.metadata_size :].tobytes()
+
     def writable_attributes(self, position: int | None) -> tuple[dict[str, AttrValue], list[str]]:
         """The attributes that this version can write to another file, and the keys of the rest.
 

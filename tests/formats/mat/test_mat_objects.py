@@ -79,11 +79,12 @@ def file_of(class_name, *objects, defaults=None, version=4, others=b""):
     return io.BytesIO(header + opaque(reference(1), b"x") + others + subsystem)
 
 
-def test_only_a_layer_with_the_specs_axes_says_its_kind():
+def test_only_a_layer_with_the_standard_axes_has_the_attribute_layer():
     file, notes = pack(SOURCES / "mat/matio_networks.mat")
     assert [name for name in file if "layer" in file.info(name).attrs] == ["dlnet.fc.Weights"]
     assert file.info("dlnet.fc.Weights").attrs["in_out"] is False
     attrs = {"op": "BatchNormalizationLayer", "node": "bn", "role": "running_mean"}
+    attrs |= {"layer_kind": "batch_norm", "axes": "o", "axis_sizes": [4], "epsilon": 1e-5}
     assert file.info("net.bn.TrainedMean").attrs == attrs
     assert notes == {"left_out": ("dlnet.Connections",)}
 

@@ -176,12 +176,11 @@ def test_the_summary_says_what_changed_and_what_was_not_given():
     assert "for 1 tensor that was not given: other" in output
 
 
-@pytest.mark.parametrize("model", ["m.safetensors", "m.npz", "edited.tpk", "notes.txt"])
+@pytest.mark.parametrize("model", ["m.npz", "edited.tpk", "notes.txt"])
 def test_a_model_of_another_format_is_refused_with_advice_on_into(tmp_path, model):
     tensorpack.write("edited.tpk", {"w": WEIGHT})
-    tensorpack.unpack("edited.tpk", "m.safetensors")
     tensorpack.unpack("edited.tpk", "m.npz")
     (tmp_path / "notes.txt").write_text("some text")
-    with refused("wrong_format", model, "not an ONNX model", "leave --into out") as caught:
+    with refused("wrong_format", model, "leave --into out") as caught:
         tensorpack.unpack("edited.tpk", "new.onnx", into=model)
     assert "TensorFlow" not in str(caught.value)

@@ -23,6 +23,7 @@ def test_a_convolution_describes_its_weight_and_bias():
     )
     attrs = attrs_of(model_of([node], {"w": floats(6, 2, 3, 1), "b": floats(6)}))
     both = {"layer": "conv", "node": "n", "op": "Conv", "groups": 2, "spatial_axes": 2}
+    both["layer_name"] = "w"
     geometry = {
         "kernel_shape": [3, 1],
         "strides": [2, 1],

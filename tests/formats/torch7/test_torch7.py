@@ -144,9 +144,11 @@ def test_a_weight_says_what_its_class_and_shape_show(kind, shape, want):
 VOLUME = {"nInputPlane": 2, "nOutputPlane": 2, "kT": 3, "kH": 3, "kW": 3, "pT": 1, "pH": 2, "pW": 3}
 
 
-def test_an_old_volumetric_full_convolution_has_other_axes_and_so_is_no_layer():
+def test_an_old_volumetric_full_convolution_states_its_other_axes():
     file, _ = pack(Object("nn.VolumetricFullConvolution", weight=zeros(2, 2, 3, 3, 3), **VOLUME))
-    assert file.info("weight").attrs == {"op": "nn.VolumetricFullConvolution", "role": "weight"}
+    attrs = file.info("weight").attrs
+    assert "layer" not in attrs
+    assert (attrs["layer_kind"], attrs["axes"]) == ("conv_transpose", "goi123")
 
 
 def test_a_volumetric_full_convolution_may_have_its_padding_under_the_old_names():

@@ -100,9 +100,11 @@ class Message:
                     raise damaged_field(self._reader.file, field.start)
                 yield _as_int64(value)
 
-    def count(self, number: int) -> int:
-        """How many items a repeated field of strings or of messages has."""
-        return sum(1 for _ in self._repeats(number))
+    def texts(self, number: int) -> tuple[str, ...]:
+        """Each item of a repeated field of strings."""
+        sized = (field for field in self._repeats(number) if field.wire_type == SIZED)
+        contents = (self._reader.read(field.body, field.stop) for field in sized)
+        return tuple(content.decode(errors="surrogateescape") for content in contents)
 
     def _repeats(self, number: int) -> Iterator[WireField]:
         if number in self:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tensorpack._base.notes import Topic
 from tensorpack._formats.mat import values
+from tensorpack._formats.mat.objects.layers import ROLES, ToolboxLayer, describer
 from tensorpack._formats.mat.objects.subsystem import (
     Object,
     UnknownForm,
@@ -20,7 +22,6 @@ from tensorpack._formats.mat.values import map_form, strings_form
 from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, Vertex
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, from_strings
-from tensorpack._tensor.layer import Layer, LayerKind, Role
 
 _STRING_VERSION = 1
 _MISSING_LENGTH = 2**64 - 1
@@ -292,20 +293,6 @@ _CLASSES: dict[str, Callable[[Source, Object], Vertex]] = {
 _NETWORK_CLASSES = ("SeriesNetwork", "DAGNetwork", "dlnetwork", "nnet.cnn.LayerGraph")
 _LAYER_PACKAGE = "nnet.cnn.layer."
 
-_ROLES: dict[str, Role] = {
-    "Weights": "weight",
-    "InputWeights": "weight",
-    "RecurrentWeights": "recurrent_weight",
-    "Bias": "bias",
-    "Scale": "weight",
-    "Offset": "bias",
-    "TrainedMean": "running_mean",
-    "TrainedVariance": "running_var",
-    "CellState": "state",
-    "HiddenState": "state",
-    "InitialCellState": "state",
-    "InitialHiddenState": "state",
-}
 # The toolbox's own records, which say nothing of what a network computes.
 _BOOKKEEPING = ("Version", "Name", "PrivateNumStates")
 _BASE_CLASS_PREFIX = "nnet."  # A base class's private property has that class's name before it.
@@ -338,23 +325,17 @@ def _network_vertex(found: Object) -> Branch:
 
 def _layer_vertex(found: Object) -> Branch:
     """A layer, whose parameters and state are tensors."""
-    kind = _kind(found)
-    description = Layer(
-        kind=kind,
-        op=found.class_name.rpartition(".")[2],
-        node=_layer_name(found) or None,
-        in_out=False if kind == "linear" else None,
-    )
     # Any property of a custom layer may be a parameter, however small it is.
     is_built_in = found.substitute is not None
+    attrs_of = describer(_toolbox_layer(found))
     edges = []
     for name, value in _wanted_fields(found).items():
-        setting = _setting(value) if is_built_in and name not in _ROLES else None
+        setting = _setting(value) if is_built_in and name not in ROLES else None
         array = _parameter(value)
         if setting is not None:
             edges.append(Edge(name, setting))
         elif not array.is_empty:
-            edges.append(Edge(name, array, attrs=description.to_attrs(_ROLES.get(name))))
+            edges.append(Edge(name, array, attrs=attrs_of(name)))
     return Branch([Edge("Class", Plain(found.class_name)), *edges])
 
 
@@ -391,16 +372,19 @@ def _layer_name(found: Object) -> str:
     return ""
 
 
-def _kind(found: Object) -> LayerKind | None:
-    """Only a fully connected layer has SPEC.md's axes, and only if its weights are a matrix."""
-    is_fully_connected = found.class_name == f"{_LAYER_PACKAGE}FullyConnectedLayer"
-    if not is_fully_connected or not found.fields.keys() >= {"Weights", "OutputSize"}:
-        return None
-    weights = _parameter(found.field("Weights")).tensor
-    outputs = _setting(found.field("OutputSize"))
-    if weights is None or outputs is None or len(weights.shape) != 2:
-        return None
-    return "linear" if weights.shape[0] == outputs.value else None
+def _toolbox_layer(found: Object) -> ToolboxLayer:
+    """What a layer's attributes depend on, without the form in which MATLAB saves it."""
+    settings: dict[str, Any] = {}
+    shapes = {}
+    for name, value in _wanted_fields(found).items():
+        array = _parameter(value).tensor
+        if name in ROLES and array is not None and array.size:
+            shapes[name] = array.shape
+        elif isinstance(value.vertex, Plain):
+            settings[name] = value.vertex.value
+        elif (setting := _setting(value)) is not None:
+            settings[name] = setting.value
+    return ToolboxLayer(found.class_name.rpartition(".")[2], _layer_name(found), settings, shapes)
 
 
 def _parameter(value: Value) -> Value:

@@ -22,7 +22,6 @@ import numpy as np
 
 from tensorpack._base.dtypes import BY_NAME, DType
 from tensorpack._base.notes import Note, Topic, first_few, summarize
-from tensorpack._formats.onnx.edits import edit_notes
 from tensorpack._formats.onnx.schema import Message, proto_classes
 from tensorpack._formats.torch7.export.find import find_network
 from tensorpack._formats.torch7.export.graph import INT64, Node, Value
@@ -71,8 +70,7 @@ def convert(
     network = find_network(source, key)
     model_dtype = dtype or network.dtype
     weights = Weights(source)
-    if edited is not None:
-        weights.edit(edited, model_dtype)
+    edit_notes = [] if edited is None else weights.edit(edited, model_dtype)
 
     tracer = Tracer(network, weights, model_dtype)
     traced = tracer.with_shapes(shapes) if shapes else tracer.without_shapes()
@@ -82,8 +80,7 @@ def convert(
     gives = first_few(traced.outputs, _SHAPES_SHOWN)
     ends = f"The model takes {takes} and gives {gives}"
     notes = [Note("converted", ends), *traced.graph.log.notes()]
-    if edited is not None:
-        notes += edit_notes(weights.changed, weights.fitted, weights.absent)
+    notes += edit_notes
     notes += summarize(_UNUSED, weights.unused(initializers))
     if dtype is None and model_dtype.name == "float64":
         notes.append(_STILL_DOUBLE)

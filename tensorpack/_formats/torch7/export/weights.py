@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 
 from tensorpack._base.dtypes import DType
-from tensorpack._formats.onnx.edits import check_names, fitted_candidates, new_tensor
+from tensorpack._base.notes import Note
+from tensorpack._formats._shared.edits import find_changes
 from tensorpack._formats.torch7.describe import view_tensor
 from tensorpack._formats.torch7.objects import View
 from tensorpack._source.names import valid_name
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Tensor, is_constant
-from tensorpack._tensor.orders import arranged
+from tensorpack._tensor.core import Tensor, Tensors, is_constant
 from tensorpack._tensor.transforms.cast import cast
 
 
@@ -19,9 +19,6 @@ class Weights:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.changed: list[str] = []
-        self.fitted: list[str] = []  # the given names that came in MATLAB's type or shape
-        self.absent: list[str] = []  # the tensors that were given under none of their names
         self._names: dict[Hashable, list[str]] = defaultdict(list)
         self._chosen_names: dict[Hashable, str] = {}
         self._edits: dict[Hashable, Tensor] = {}
@@ -29,23 +26,20 @@ class Weights:
         for name, tensor in source.tensors.items():
             self._names[tensor.tie or name].append(name)
 
-    def edit(self, given: Mapping[str, Tensor], dtype: DType) -> None:
+    def edit(self, given: Tensors, dtype: DType) -> list[Note]:
         """Use the `given` tensors in place of those that have their names.
 
         A tensor may come in its stored type, or in `dtype`, which the model is to have.
         """
-        check_names(self.source, given)
-        for tie, names in self._names.items():
-            old = arranged(self.source.tensors[names[0]])
+        held = dict(self.source.tensors)
+        for names in self._names.values():
             if any(name in given and given[name].dtype is dtype for name in names):
-                old = cast(old, dtype, self.source.name, f"tensor {names[0]!r}")
-            candidates = fitted_candidates(self.source, given, names, old, self.fitted)
-            if not candidates and not is_constant(old.attrs):
-                self.absent.append(names[0])
-            new = new_tensor(self.source, candidates, old, aliases=names)
-            if new is not None:
-                self._edits[tie] = new.with_attrs(**old.attrs)
-                self.changed.append(names[0])
+                old = cast(held[names[0]], dtype, self.source.name, f"tensor {names[0]!r}")
+                held[names[0]] = old
+        changes = find_changes(self.source, given, held)
+        for name, new in changes.new.items():
+            self._edits[self.source.tensors[name].tie or name] = new.with_attrs(**held[name].attrs)
+        return changes.notes()
 
     def named(self, path: str, view: View) -> tuple[str, Tensor]:
         """The name and the values of the tensor that a module has at `path`.

@@ -212,7 +212,7 @@ def test_a_small_network_that_would_explode_is_refused(doubles, monkeypatch):
         ("out.onnx", {"include": "conv*"}, "needs all its tensors"),
         ("out.onnx", {"dtype": "bfloat16"}, "float16, float32, float64"),
         ("out.npz", {"inputs": ["Nx3"]}, "--input and --network apply only"),
-        ("out.t7", {"into": ALEXNET}, "writes no Torch7 files"),
+        ("out.t7", {"into": ALEXNET, "network": "1"}, "--input and --network apply only"),
     ],
 )
 def test_options_that_make_no_sense_for_a_network_are_refused(target, options, words):
