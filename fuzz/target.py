@@ -4,7 +4,7 @@ import io
 from contextlib import suppress
 from pathlib import Path
 
-from fuzz import checkpoints, distributed, dumps, hdf5_edits, tree
+from fuzz import checkpoints, distributed, dumps, hdf5_edits, layouts, tree
 from fuzz.reading import read_all, reseal
 from tensorpack import TensorPackError, pack, read, verify
 from tensorpack._formats.opening import open_source
@@ -45,6 +45,7 @@ OTHER_TARGETS = {
     "tensorflow": (checkpoints.seeds, checkpoints.exercise),
     "hdf5": (hdf5_edits.seeds, hdf5_edits.exercise),  # with Keras and Octave
     "dcp": (distributed.seeds, distributed.exercise),
+    "layouts": (layouts.seeds, layouts.exercise),
     "tree": (tree.seeds, tree.exercise),
     "nested": (_nested_seeds, _exercise_nested),
 }

@@ -19,7 +19,7 @@ function weights = describe_weights(tpk, records, request)
 %                 'channel_bias'  A convolution's bias goes along the axis of the channels.
 %                 'recurrent'     See DESCRIBE_RECURRENCE, which adds more fields.
 %     inputs    How many inputs it has, if they can be a flattened feature map, and otherwise 0.
-%     flatten   For the rule 'flattened', the sizes of the map.
+%     flatten   The sizes of that map, if the inputs are to be reordered.
 %     parts     A column of the records that the layer takes as one array. Unless the layer is
 %               recurrent, that is this record alone.
     attrs = read_attrs(tpk, records);
@@ -45,9 +45,10 @@ end
 
 function count = count_inputs(weight)
     count = 0;
-    if strcmp(weight.layer, 'linear') && strcmp(weight.role, 'weight')
+    takes_a_map = strcmp(weight.rule, 'recurrent') && ~isempty(weight.feature_map);
+    if (takes_a_map || strcmp(weight.layer, 'linear')) && strcmp(weight.role, 'weight')
         [letters, sizes] = named_axes(weight);
-        count = prod(sizes(letters ~= 'o'));
+        count = prod(sizes(letters ~= 'o' & letters ~= 'd'));
     elseif strcmp(weight.rule, 'stored') && ~isempty(weight.feature_map) && isempty(weight.axes)
         count = prod(weight.shape);
     end

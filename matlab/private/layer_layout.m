@@ -52,8 +52,8 @@ function [result_letters, result_size] = toolbox_axes(weight, letters, sizes)
             result_letters = 'og';
             result_size = [ones(1, weight.spatial_axes), size_of('o'), size_of('g')];
         case 'recurrent'
-            result_letters = 'oid';
-            result_size = [size_of('o'), size_of('id')];
+            result_letters = ['o' spatial 'id'];
+            result_size = [size_of('o'), size_of([spatial 'id'])];
         otherwise  % MATLAB's x(:) has H fastest, then W, then C.
             result_letters = ['o' spatial 'i'];
             result_size = [size_of('o'), size_of([spatial 'i'])];

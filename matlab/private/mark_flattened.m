@@ -11,10 +11,13 @@ function weights = mark_flattened(weights, tpk, flatten)
         end
     end
     for given = flatten
-        % A normalization between the map and the weight has the same inputs.
-        is_between = @(weight) ~strcmp(weight.layer, 'linear') && ...
-                               ~isempty(weight.feature_map) && agrees(weight, given.sizes);
-        is_meant = cellfun(is_between, weights) | meant_weight(weights, tpk, given);
+        % A normalization or a recurrent layer takes a map only where the file says so.
+        follows_map = @(weight) ~strcmp(weight.layer, 'linear') && ...
+                                ~isempty(weight.feature_map) && agrees(weight, given.sizes);
+        is_meant = cellfun(follows_map, weights);
+        if ~any(cellfun(@is_recurrent, weights(is_meant)))
+            is_meant = is_meant | meant_weight(weights, tpk, given);
+        end
         for n = reshape(find(is_meant), 1, [])
             if ~agrees(weights{n}, given.sizes)
                 refuse_other_map(weights{n}, given.sizes);
@@ -25,8 +28,14 @@ function weights = mark_flattened(weights, tpk, flatten)
 end
 
 function weight = with_map(weight, sizes)
-    weight.rule = 'flattened';
+    if ~is_recurrent(weight)
+        weight.rule = 'flattened';
+    end
     weight.flatten = sizes;
+end
+
+function answer = is_recurrent(weight)
+    answer = any(strcmp(weight.layer, {'lstm', 'gru', 'rnn'}));
 end
 
 function is_match = meant_weight(weights, tpk, given)

@@ -8,6 +8,7 @@ it is imported only to draw.
 import math
 import os
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,8 +25,9 @@ from tensorpack._io.local import LocalInput
 from tensorpack._io.locate import Location
 from tensorpack._io.output import atomic_file
 from tensorpack._io.target import Target
+from tensorpack._tensor.axes import Unfit, has_own_axes, standard_move
 from tensorpack._tensor.core import Shape, Tensor, element_chunks, order_matters
-from tensorpack._tensor.layer import kind_of
+from tensorpack._tensor.layer import CONVOLUTIONS, kind_of
 from tensorpack._tensor.views import take
 
 _PNG_MAGIC = b"\x89PNG"
@@ -83,9 +85,10 @@ def _draw_tensor(axes: Any, tensor: Tensor, summary: TensorStats) -> None:
     if _holds_images(tensor):
         _draw_images(axes, tensor)
         return
-    filters = _read_filters(tensor)
+    weight = _with_filters_first(tensor)
+    filters = _read_filters(weight)
     if filters is not None:
-        _draw_filters(axes, filters, total=tensor.shape[0])
+        _draw_filters(axes, filters, total=weight.shape[0])
     elif order_matters(tensor.shape):
         _draw_heat_map(axes, tensor, summary)
     else:
@@ -259,6 +262,14 @@ def _read_images(tensor: Tensor, count: int, columns: int) -> Array:
     step = ceil_div(max(height, width) * columns, _MOST_PIXELS_ACROSS)
     every_step = slice(None, None, step)
     return _read_drawable(batch, slice(count), every_step, every_step, slice(_RGB))
+
+
+def _with_filters_first(tensor: Tensor) -> Tensor:
+    """A kernel that states other axes, as Keras's does, with the standard ones."""
+    if has_own_axes(tensor.attrs) and kind_of(tensor.attrs) in CONVOLUTIONS:
+        with suppress(Unfit):
+            return standard_move(tensor).apply(tensor)
+    return tensor
 
 
 def _read_filters(tensor: Tensor) -> Array | None:

@@ -14,14 +14,13 @@ from tensorpack._cli.options import json_option
 from tensorpack._cli.output import counted, hidden_constants_text, size_text
 from tensorpack._formats._shared.outline import OutlineLayer, Setting
 from tensorpack._tensor.axes import (
-    CONVOLUTIONS,
     has_own_axes,
     map_text,
     spatial_letters,
     whole_numbers,
 )
 from tensorpack._tensor.core import Attrs, AttrValue, is_constant, order_matters
-from tensorpack._tensor.layer import kind_of, role_of
+from tensorpack._tensor.layer import CONVOLUTIONS, kind_of, role_of
 from tensorpack._tpk.layout.header import COMPRESSED_ENCODING
 
 # Without --all, metadata is kept short enough to leave the tensors on the screen.

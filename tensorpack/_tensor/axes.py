@@ -7,10 +7,18 @@ from typing import Any
 
 from tensorpack._base.notes import shape_text
 from tensorpack._tensor.core import Attrs, Order, Shape, Tensor, order_matters
-from tensorpack._tensor.layer import SPATIAL_LETTERS, Axes, kind_of, role_of, spatial
+from tensorpack._tensor.layer import (
+    CONVOLUTIONS,
+    RECURRENT,
+    SPATIAL_LETTERS,
+    Axes,
+    kind_of,
+    role_of,
+    spatial,
+    standard_key,
+)
 from tensorpack._tensor.orders import arranged, transposed
 
-CONVOLUTIONS = ("conv", "conv_transpose")
 _LETTERS = set("dgoi" + SPATIAL_LETTERS)
 
 
@@ -79,7 +87,7 @@ def axes_of(tensor: Tensor) -> Axes:
         if not isinstance(tensor.attrs.get("in_out"), bool):
             raise Unfit("the file does not say whether its weight is In×Out or Out×In")
         return _named(tensor, "io" if tensor.attrs["in_out"] else "oi")
-    if kind in ("lstm", "gru", "rnn"):
+    if kind in RECURRENT:
         matrix = "io" if tensor.attrs.get("in_out") is True else "oi"
         return _named(tensor, f"d{matrix}" if len(tensor.shape) == 3 else matrix)
     return {"o": tensor.size}
@@ -174,10 +182,10 @@ def with_standard_attrs(tensor: Tensor, **changes: object) -> Tensor:
     """Describe a tensor that has been given standard axes. A change to None removes a key."""
     attrs: dict[str, object] = dict(tensor.attrs)
     if has_own_axes(tensor.attrs):
-        attrs["layer"] = attrs.pop("layer_kind")
         letters = str(attrs.pop("axes"))
-        sizes = whole_numbers(attrs.pop("axis_sizes"))
-        attrs["groups"] = dict(zip(letters, sizes, strict=True)).get("g")
+        sizes = whole_numbers(attrs.pop("axis_sizes", None))
+        attrs["groups"] = dict(zip(letters, sizes, strict=False)).get("g")
+        attrs[standard_key(kind_of(tensor.attrs))] = attrs.pop("layer_kind")
     kept: dict[str, Any] = {
         key: value for key, value in (attrs | changes).items() if value is not None
     }

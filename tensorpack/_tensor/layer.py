@@ -50,6 +50,8 @@ FlattenOrder: TypeAlias = Literal["channels_first", "channels_last", "column_maj
 # The size of each axis of a tensor, under SPEC.md's letters, from the slowest axis to the fastest.
 Axes: TypeAlias = Mapping[str, int]
 
+CONVOLUTIONS = ("conv", "conv_transpose")
+RECURRENT = ("lstm", "gru", "rnn")
 SPATIAL_LETTERS = "123456789"
 UNKNOWN_SIZE = 0  # in a `feature_map`
 # In ONNX's letters: PyTorch's g is c, and its n is h.
@@ -148,8 +150,8 @@ class Layer:
             attrs["pads"] = _as_list(self.pads)
             attrs["padding"] = self.padding
             attrs["dilations"] = _as_list(self.dilations)
-        is_for_outputs = self.kind == "linear" and role != "weight"
-        if self.flattening is not None and not is_for_outputs:
+        is_for_inputs = role == "weight" or self.kind not in ("linear", *RECURRENT)
+        if self.flattening is not None and is_for_inputs:
             attrs["flatten_order"] = self.flattening.order
             attrs["feature_map"] = _as_list(self.flattening.feature_map)
         return {key: value for key, value in attrs.items() if value is not None}
@@ -157,7 +159,12 @@ class Layer:
     def _kind_attrs(self, axes: Axes | None) -> dict[str, Any]:
         if axes is not None:
             return {"layer_kind": self.kind, **axes_attrs(axes)}
-        return {"layer_kind" if self.kind in _LATER_KINDS else "layer": self.kind}
+        return {standard_key(self.kind): self.kind}
+
+
+def standard_key(kind: str | None) -> str:
+    """The attribute that gives the kind of a tensor with standard axes."""
+    return "layer_kind" if kind in _LATER_KINDS else "layer"
 
 
 def axes_attrs(axes: Axes) -> dict[str, AttrValue]:

@@ -201,3 +201,21 @@ def test_a_cut_symbol_is_refused(tmp_path):
     done = run("info", "--layers", tmp_path / "cut.json")
     assert done.exit_code == 2
     assert "its symbol is damaged or cut short" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["keras2_nested.h5", "keras3_nested.keras"])
+def test_a_keras_model_has_its_nested_layers(name):
+    pytest.importorskip("h5py")
+    layers = layers_of(SOURCES / "keras" / name)
+    assert (layers["head"]["kind"], layers["head"]["inputs"]) == ("Sequential", ["bi"])
+    assert (layers["head.out"]["depth"], layers["head.out"]["inputs"]) == (2, ["head.fc"])
+    assert layers["head.fc"]["tensors"] == {"head.fc.kernel": [4, 2], "head.fc.bias": [2]}
+    assert (layers["bi"]["settings"]["layer"], len(layers["bi"]["tensors"])) == ("GRU", 6)
+
+
+def test_a_caffe_network_is_wired_by_the_names_of_its_results():
+    layers = layers_of(SOURCES.parent / "layouts/caffe_old.caffemodel")
+    assert [layers[name]["kind"] for name in ("t1", "fc4")] == ["TanH", "InnerProduct"]
+    assert (layers["conv2"]["inputs"], layers["conv2"]["outputs"]) == (["conv1"], ["conv2"])
+    assert layers["conv2"]["settings"]["group"] == 2
+    assert layers["conv2"]["tensors"]["conv2.bias"] == [1, 1, 1, 4]

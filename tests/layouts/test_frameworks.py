@@ -105,6 +105,23 @@ def signals(keras, nn):
     return model, twin, forward
 
 
+def clips(keras, nn):
+    layers = keras.layers
+    x = first = keras.Input((2, 4, 3, 2))
+    x = layers.TimeDistributed(layers.Conv2D(3, 2, name="conv"), name="each")(x)
+    x = layers.TimeDistributed(layers.Flatten())(x)
+    x = layers.Bidirectional(layers.GRU(2, return_sequences=True), name="fc")(x)
+    model = keras.Model(first, layers.RNN(layers.LSTMCell(3), name="cell")(x))
+    modules = {"each": named(nn, conv=nn.Conv2d(2, 3, 2)), "cell": nn.LSTM(4, 3, batch_first=True)}
+    twin = nn.ModuleDict({**modules, "fc": nn.GRU(18, 2, bidirectional=True, batch_first=True)})
+
+    def forward(x):
+        x = twin.each(x.flatten(0, 1).permute(0, 3, 1, 2)).reshape(len(x), 2, -1)
+        return twin.cell(twin.fc(x)[0])[0][:, -1]
+
+    return model, twin, forward
+
+
 def named(nn, **modules):
     sequence = nn.Sequential()
     for name, module in modules.items():
@@ -113,7 +130,7 @@ def named(nn, **modules):
 
 
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
-@pytest.mark.parametrize("build", [convolutions, sequences, signals])
+@pytest.mark.parametrize("build", [convolutions, sequences, signals, clips])
 def test_a_twin_computes_what_keras_does_and_keras_what_the_trained_twin_does(keras, build, suffix):
     import torch
 

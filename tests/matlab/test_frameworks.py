@@ -194,3 +194,18 @@ def test_a_layers_own_properties_load_into_pytorch(octave, tmp_path):
     assert "does not say what it is to its layer" in unnamed.message
     assert "the shape 2x2x2" in misshapen.message
     assert "recurrent weights are not given" in alone.message
+
+
+def test_a_recurrent_layer_and_a_normalization_follow_the_map_before_them(octave, tmp_path):
+    flattened = {"flatten_order": "channels_last", "feature_map": [2, 0, 0]}
+    rnn = {"layer": "rnn", "direction": "forward", "in_out": True}
+    attrs = {"kernel": rnn | flattened, "gamma": {"layer": "batch_norm"} | flattened}
+    tensorpack.write(tmp_path / "m.tpk", {"kernel": noise(24, 5), "gamma": noise(24)}, attrs=attrs)
+    kernel, gamma = octave("""
+        options = {'Layout', 'dlt', 'Flatten', [2 3 4]};
+        n = tpk_read('m.tpk', 'As', 'struct', options{:}); emit(n.kernel); emit(n.gamma);
+        tpk_write('again.tpk', n, 'Like', 'm.tpk', options{:});""")
+    matlabs_order = np.arange(24).reshape(3, 4, 2).ravel("F")
+    assert_same(kernel, noise(24, 5)[matlabs_order].T)
+    assert_same(gamma, noise(24)[matlabs_order])
+    assert (tmp_path / "again.tpk").read_bytes() == (tmp_path / "m.tpk").read_bytes()

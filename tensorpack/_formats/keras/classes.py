@@ -9,7 +9,7 @@ from tensorpack._formats.keras.convolutions import convolution_attrs
 from tensorpack._formats.keras.flattening import flattening_before
 from tensorpack._source.names import valid_text
 from tensorpack._tensor.core import Attrs, Tensor
-from tensorpack._tensor.layer import Layer, LayerKind, Role
+from tensorpack._tensor.layer import RECURRENT, Layer, LayerKind, Role
 
 Half: TypeAlias = Literal["forward", "backward"]
 
@@ -156,6 +156,7 @@ def weight_attributes(
     if node.partition(".")[0] in _OF_TRAINING and not layer.settings:
         return dict.fromkeys(weights, described.to_attrs("training"))
 
+    layer = layer.unwrapped()
     tensors = list(weights.values())
     known = _class_that_fits(layer, tensors)
     # A reader takes a tensor with a kind and no role for the layer's weight.
@@ -170,7 +171,7 @@ def weight_attributes(
             return dict.fromkeys(weights, slopes)
         else:
             described = _with_kind(described, layer, known, tensors[0])
-    part = half if described.kind in ("lstm", "gru", "rnn") else None
+    part = half if described.kind in RECURRENT else None
     return {name: described.to_attrs(roles.get(name), part=part) for name in weights}
 
 
@@ -186,10 +187,10 @@ def _with_kind(described: Layer, layer: Config, known: _Class, first: Tensor) ->
     if described.kind in (None, "embedding"):
         return described
     if known.weights == _RECURRENT:
-        return _with_recurrence(described, layer, first)
+        described = _with_recurrence(described, layer, first)
 
     flattening = flattening_before(layer, first.shape[0])
-    if described.kind == "linear" or flattening.feature_map is not None:
+    if described.kind == "linear" or (described.kind and flattening.feature_map):
         return replace(described, flattening=flattening)
     return described
 

@@ -10,6 +10,7 @@ from tensorpack._base.notes import Topic
 from tensorpack._source.source import Source
 
 CONFIG_KEY = "model_config"  # the attribute of an .h5, and the metadata of any model
+_REPEATED = {"TimeDistributed": "layer", "RNN": "cell"}
 _LARGEST_SETTING = 1 << 31
 
 _UNREADABLE = Topic(
@@ -85,7 +86,14 @@ class Config:
     def inner(self, key: str) -> "Config":
         """The layer that a wrapper such as TimeDistributed has under a key."""
         inner = _config_of(self.settings.get(key))
+        if key == "cell" and inner.class_name and "go_backwards" in self.settings:
+            inner = inner._going(backwards=self.settings["go_backwards"])
         return replace(inner, inputs=self.inputs, before=self.before)
+
+    def unwrapped(self) -> "Config":
+        """The layer that a TimeDistributed or an RNN only repeats, or else this layer."""
+        key = _REPEATED.get(self.class_name)
+        return self if key is None else self.inner(key)
 
     def backward_layer(self) -> "Config":
         """The second half of a Bidirectional. Unless it is given, it mirrors the first half."""
@@ -95,8 +103,10 @@ class Config:
         forward = self.inner("layer")
         if not forward.class_name:
             return forward
-        go_backwards = not forward.settings.get("go_backwards")
-        return Config(forward.class_name, {**forward.settings, "go_backwards": go_backwards})
+        return forward._going(backwards=not forward.settings.get("go_backwards"))
+
+    def _going(self, backwards: object) -> "Config":
+        return replace(self, settings={**self.settings, "go_backwards": backwards})
 
 
 def parse_config(source: Source, text: object) -> Config:

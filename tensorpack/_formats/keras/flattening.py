@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 from tensorpack._formats.keras.config import Config
 from tensorpack._tensor.layer import NOT_FLATTENED, Flattening, FlattenOrder, flattening_of
@@ -29,7 +29,7 @@ _MERGING = ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "
 
 
 def flattening_before(layer: Config, inputs: int) -> Flattening:
-    """What the model's JSON shows of the `inputs` of a Dense or a normalization."""
+    """What the JSON shows of the `inputs` of a Dense, a normalization or a recurrent layer."""
     if len(layer.inputs) > 1:  # The layer is shared.
         return _UNDECIDED
     earlier = dropwhile(_is_elementwise, _earlier_layers(layer))
@@ -59,7 +59,7 @@ def _innermost(layer: Config) -> Config:
     """The layer that does the last of the work of a nested model or a wrapper."""
     for _ in range(_MOST_STEPS):
         if layer.class_name == "TimeDistributed":
-            layer = layer.inner("layer")
+            layer = layer.unwrapped()
         elif len(layer.outputs) == 1:
             layer = layer.outputs[0]
         else:
@@ -81,9 +81,8 @@ def _map_into(flatten: Config, inputs: int) -> Flattening:
     earlier = list(_earlier_layers(flatten))
     maker = next((layer for layer in earlier if not _keeps_the_axes(layer)), None)
     on_a_map = None if maker is None else _ON_A_MAP.fullmatch(maker.class_name)
-    shape = flatten.input_shape
-    if not shape and earlier and all(map(_is_elementwise, earlier)):
-        shape = earlier[-1].input_shape
+    of_that_shape = [flatten, *takewhile(_is_elementwise, earlier)]
+    shape = next((layer.input_shape for layer in of_that_shape if layer.input_shape), ())
     if math.prod(shape) != inputs:
         shape = ()
 

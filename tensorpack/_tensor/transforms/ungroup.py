@@ -12,7 +12,6 @@ from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import refusal
 from tensorpack._tensor.axes import (
-    CONVOLUTIONS,
     Unfit,
     axes_of,
     groups_of,
@@ -22,7 +21,7 @@ from tensorpack._tensor.axes import (
     with_standard_attrs,
 )
 from tensorpack._tensor.core import Tensor, Tensors, from_elements, read_elements
-from tensorpack._tensor.layer import axes_attrs, kind_of, role_of
+from tensorpack._tensor.layer import CONVOLUTIONS, axes_attrs, kind_of, role_of
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.names import aliases, matching
 

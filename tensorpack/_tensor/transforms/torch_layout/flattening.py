@@ -57,7 +57,7 @@ def agrees(given: Shape, attrs: Attrs, inputs: int) -> bool:
     return all(known in (size, UNKNOWN_SIZE) for known, size in zip(recorded, given, strict=True))
 
 
-def feature_map_of(attrs: Attrs, inputs: int, given: Shape | None) -> Shape | None:
+def _feature_map_of(attrs: Attrs, inputs: int, given: Shape | None) -> Shape | None:
     """The whole size of the map that was flattened, or None if the inputs are to stay in order."""
     recorded = whole_numbers(attrs.get("feature_map"))
     shown = map_text(attrs)
@@ -79,8 +79,15 @@ def feature_map_of(attrs: Attrs, inputs: int, given: Shape | None) -> Shape | No
     return None
 
 
-def with_split_inputs(axes: Axes, attrs: Attrs, feature_map: Shape) -> Axes:
-    """The axes, with the map's own axes in place of the one axis of inputs."""
+def split_inputs(axes: Axes, attrs: Attrs, given: Shape | None) -> tuple[Axes, dict[str, object]]:
+    """The axes with those of any feature map among them, and the attributes for torch's order."""
+    feature_map = _feature_map_of(attrs, axes.get("i", 1), given)
+    if feature_map is None:
+        return axes, {}
+    return _with_map_axes(axes, attrs, feature_map), in_torchs_order(feature_map)
+
+
+def _with_map_axes(axes: Axes, attrs: Attrs, feature_map: Shape) -> Axes:
     channels = {"i": feature_map[0]}
     positions = spatial(feature_map[1:])
     orders = {
@@ -96,8 +103,6 @@ def with_split_inputs(axes: Axes, attrs: Attrs, feature_map: Shape) -> Axes:
     return split
 
 
-def in_torchs_order(feature_map: Shape | None) -> dict[str, object]:
+def in_torchs_order(feature_map: Shape) -> dict[str, object]:
     """The changes to the attributes of a tensor whose inputs have been put in torch's order."""
-    if feature_map is None:
-        return {}
     return {"flatten_order": "channels_first", "feature_map": list(feature_map)}

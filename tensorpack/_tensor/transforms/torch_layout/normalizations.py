@@ -22,9 +22,7 @@ from tensorpack._tensor.transforms.torch_layout.conversion import (
 from tensorpack._tensor.transforms.torch_layout.flattening import (
     FeatureMaps,
     agrees,
-    feature_map_of,
-    in_torchs_order,
-    with_split_inputs,
+    split_inputs,
 )
 
 BATCH_COUNTER = "num_batches_tracked"
@@ -64,9 +62,8 @@ def _vector_move(
     elif has_several_axes:
         raise Unfit("it has a value for each position, and torch.nn's has one for each channel")
 
-    feature_map = feature_map_of(tensor.attrs, tensor.size, _given_map(module, tensor, maps))
-    split = axes if feature_map is None else with_split_inputs(axes, tensor.attrs, feature_map)
-    return move_to(tensor, split, [f"i{spatial_letters(split)}"]), in_torchs_order(feature_map)
+    split, changes = split_inputs(axes, tensor.attrs, _given_map(module, tensor, maps))
+    return move_to(tensor, split, [f"i{spatial_letters(split)}"]), changes
 
 
 def _given_map(module: Module, tensor: Tensor, maps: FeatureMaps) -> Shape | None:

@@ -8,9 +8,8 @@ from tensorpack._tensor.layer import role_of
 from tensorpack._tensor.transforms.torch_layout.conversion import Conversion, Module, moved
 from tensorpack._tensor.transforms.torch_layout.flattening import (
     NeedsFeatureMap,
-    feature_map_of,
     in_torchs_order,
-    with_split_inputs,
+    split_inputs,
 )
 
 # nn.MultiheadAttention holds these itself, and not in an nn.Linear.
@@ -48,17 +47,15 @@ def _linear_weight(
     name: str, weight: Tensor, torch_name: str, given_map: Shape | None
 ) -> Conversion:
     axes = axes_of(weight)
-    feature_map: Shape | None
     if spatial_letters(axes):  # The weight has an axis for each axis of the map.
         feature_map = tuple(axes.get(letter, 1) for letter in f"i{spatial_letters(axes)}")
         if given_map not in (None, feature_map):
             raise NeedsFeatureMap("the file gives its feature map another size")
+        changes = in_torchs_order(feature_map)
     else:
-        feature_map = feature_map_of(weight.attrs, axes.get("i", 1), given_map)
-        if feature_map is not None:
-            axes = with_split_inputs(axes, weight.attrs, feature_map)
+        axes, changes = split_inputs(axes, weight.attrs, given_map)
     move = move_to(weight, axes, ["o", f"i{spatial_letters(axes)}"])
-    return moved(name, weight, torch_name, move, in_out=False, **in_torchs_order(feature_map))
+    return moved(name, weight, torch_name, move, in_out=False, **changes)
 
 
 def _torch_name(module: Module, name: str, tensor: Tensor) -> str:

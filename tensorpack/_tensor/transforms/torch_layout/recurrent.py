@@ -7,8 +7,16 @@ from functools import partial
 import numpy as np
 
 from tensorpack._base.dtypes import Array
-from tensorpack._tensor.axes import Move, Unfit, axes_of, has_own_axes, misshapen, move_to
-from tensorpack._tensor.core import Attrs, Tensor, Tensors, computed, to_array
+from tensorpack._tensor.axes import (
+    Move,
+    Unfit,
+    axes_of,
+    has_own_axes,
+    misshapen,
+    move_to,
+    spatial_letters,
+)
+from tensorpack._tensor.core import Attrs, Shape, Tensor, Tensors, computed, to_array
 from tensorpack._tensor.layer import PYTORCH_GATE_ORDERS, role_of
 from tensorpack._tensor.transforms.torch_layout.conversion import (
     Conversion,
@@ -18,6 +26,7 @@ from tensorpack._tensor.transforms.torch_layout.conversion import (
     in_doubles,
     unchanged,
 )
+from tensorpack._tensor.transforms.torch_layout.flattening import split_inputs
 
 _PYTORCH_NAME = re.compile(r"(weight|bias)_[ih]h(_l\d+)?(_reverse)?\Z")
 _STACK_NUMBER = re.compile(r"_l\d+\Z")
@@ -26,7 +35,7 @@ _BIASES = ("bias_ih", "bias_hh")
 _GRU_CANDIDATE = 2  # its place among torch's gates
 
 
-def recurrent(module: Module) -> list[Conversion]:
+def recurrent(module: Module, given_map: Shape | None) -> list[Conversion]:
     conversions = []
     for name, tensor in module.members.items():
         role = role_of(tensor.attrs)
@@ -37,7 +46,9 @@ def recurrent(module: Module) -> list[Conversion]:
             continue
         _check_torch_computes(module.kind, tensor.attrs)
         if role in _MATRICES:
-            conversions.append(_matrices(module, name, tensor))
+            conversions.append(
+                _matrices(module, name, tensor, given_map if role == "weight" else None)
+            )
         elif role == "bias":
             conversions.append(_biases(module, name, tensor))
         else:
@@ -85,10 +96,11 @@ class _Stack:
         return self.move.inverse().apply(computed(stored.dtype, self.move.new_shape, make))
 
 
-def _matrices(module: Module, name: str, stored: Tensor) -> Conversion:
+def _matrices(module: Module, name: str, stored: Tensor, given_map: Shape | None) -> Conversion:
     gates = _gate_places(module.kind, stored.attrs)
     endings = _endings(name, stored.attrs)
-    move = move_to(stored, axes_of(stored), "doi")
+    axes, changes = split_inputs(axes_of(stored), stored.attrs, given_map)
+    move = move_to(stored, axes, ["d", "o", f"i{spatial_letters(axes)}"])
     directions, rows, columns = move.new_shape
     if directions != len(endings) or rows % len(gates):
         raise misshapen(stored)
@@ -106,7 +118,7 @@ def _matrices(module: Module, name: str, stored: Tensor) -> Conversion:
     tensors = {}
     for direction, torch_name in enumerate(names):
         made = computed(stored.dtype, (rows, columns), partial(matrix, direction))
-        tensors[torch_name] = _described(module, stored, made, in_out=False)
+        tensors[torch_name] = _described(module, stored, made, in_out=False, **changes)
     return Conversion(tensors, undo)
 
 

@@ -7,9 +7,9 @@ from typing import get_args
 from tensorpack._base.errors import TensorPackError, not_found, refusal, reworded
 from tensorpack._base.names import dotted
 from tensorpack._base.notes import Note, NoteLog, Topic
-from tensorpack._tensor.axes import CONVOLUTIONS, Unfit
+from tensorpack._tensor.axes import Unfit
 from tensorpack._tensor.core import Attrs, Shape, Tensor, Tensors
-from tensorpack._tensor.layer import LayerKind, kind_of, role_of
+from tensorpack._tensor.layer import CONVOLUTIONS, RECURRENT, LayerKind, kind_of, role_of
 from tensorpack._tensor.transforms.names import one_name_each
 from tensorpack._tensor.transforms.torch_layout import products
 from tensorpack._tensor.transforms.torch_layout.conversion import Conversion, Module, unchanged
@@ -146,7 +146,7 @@ def _by_layer(file: str, modules: list[Module], maps: FeatureMaps) -> dict[str, 
         if name not in layers:
             error = not_found(file, name, layers)
             raise reworded(error, cause=f"--flatten names {name!r}, which is no known layer")
-        if layers[name].kind in (*CONVOLUTIONS, "embedding", "lstm", "gru", "rnn"):
+        if layers[name].kind in (*CONVOLUTIONS, "embedding"):
             cause = f"--flatten names {name!r}, which is a layer of the kind {layers[name].kind}"
             raise refusal("bad_argument", file, cause, "Name the linear layer after the map.")
     return {layers[name].name: sizes for name, sizes in maps.items()}
@@ -162,8 +162,8 @@ def _converted(module: Module, maps: FeatureMaps) -> list[Conversion]:
         return products.linear(module, maps.get(module.name))
     if module.kind == "embedding":
         return products.embedding(module)
-    if module.kind in ("lstm", "gru", "rnn"):
-        return recurrent(module)
+    if module.kind in RECURRENT:
+        return recurrent(module, maps.get(module.name))
     return normalization(module, maps)
 
 
