@@ -5,7 +5,8 @@
   arrays.
 - `codec` turns stored bytes into elements and back, and `allocation` finds the memory for them.
 - `views` makes strided views of a tensor, and `orders` changes the order of its axes or its bytes.
-  `pieces` puts a tensor together from its pieces. Each of these cuts ranges into `boxes`.
+  `pieces` puts a tensor together from its pieces. Each of these cuts ranges into `boxes`, and
+  `tiles` makes a transposing copy fast.
 - `arrays` makes a tensor of what a caller holds in memory. It is the gate that every such value
   passes: with `torch_values`, it converts a value exactly, or refuses it.
 - `overlaps` finds arrays that share some of their memory.

@@ -5,8 +5,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tensorpack._base.notes import shape_text
-from tensorpack._tensor.core import Attrs, Order, Shape, Tensor, order_matters
+from tensorpack._tensor.core import (
+    Attrs,
+    Order,
+    Shape,
+    Tensor,
+    in_stored_order,
+    is_stored_as_array,
+    order_matters,
+)
 from tensorpack._tensor.layer import (
     CONVOLUTIONS,
     RECURRENT,
@@ -18,6 +28,7 @@ from tensorpack._tensor.layer import (
     standard_key,
 )
 from tensorpack._tensor.orders import arranged, transposed
+from tensorpack._tensor.tiles import copy_into
 
 _LETTERS = set("dgoi" + SPATIAL_LETTERS)
 
@@ -63,7 +74,17 @@ def _reshaped(tensor: Tensor, shape: Shape) -> Tensor:
 def _permuted(tensor: Tensor, permutation: Shape) -> Tensor:
     if permutation == (1, 0):
         return turned(tensor)
-    return transposed(tensor, permutation, is_read_whole=True)
+    streamed = transposed(tensor, permutation, is_read_whole=True)
+
+    def read_into(start: int, buffer: memoryview) -> None:
+        # A caller that has room for all of it need not wait for several passes.
+        if len(buffer) == streamed.nbytes and is_stored_as_array(streamed):
+            result = np.ndarray(streamed.shape, tensor.dtype.numpy, buffer)
+            copy_into(result, in_stored_order(tensor).transpose(permutation))
+        else:
+            streamed.read_into(start, buffer)
+
+    return replace(streamed, read_into=read_into)
 
 
 def turned(matrix: Tensor) -> Tensor:

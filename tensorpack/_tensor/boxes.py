@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorpack._base.dtypes import Array
+from tensorpack._tensor.tiles import contiguous
 
 
 def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
@@ -37,7 +38,7 @@ def flat_range(array: Array, start: int, stop: int) -> Array:
     """`array.ravel()[start:stop]`, without copying the rest of a strided array."""
     if array.flags.c_contiguous:
         return array.reshape(-1)[start:stop]
-    parts = [array[box].reshape(-1) for box in boxes(array.shape, start, stop)]
+    parts = [contiguous(array[box]).reshape(-1) for box in boxes(array.shape, start, stop)]
     if len(parts) == 1:
         return parts[0]
     return np.concatenate(parts, dtype=array.dtype)

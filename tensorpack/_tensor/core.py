@@ -15,6 +15,7 @@ from tensorpack._base.dtypes import STRING, Array, DType
 from tensorpack._tensor import codec
 from tensorpack._tensor.allocation import allocate_bytes
 from tensorpack._tensor.boxes import flat_range
+from tensorpack._tensor.tiles import contiguous
 
 ByteOrder: TypeAlias = Literal["little", "big"]
 Order: TypeAlias = Literal["C", "F"]
@@ -224,7 +225,7 @@ def to_array(tensor: Tensor) -> Array:
     """The whole tensor as a new, C-contiguous, native, writable array."""
     if is_stored_as_array(tensor):
         return np.ndarray(tensor.shape, tensor.dtype.numpy, read_bytes(tensor))
-    return np.asarray(in_stored_order(tensor), order="C")
+    return contiguous(in_stored_order(tensor))
 
 
 def is_stored_as_array(tensor: Tensor) -> bool:

@@ -27,6 +27,7 @@ from tensorpack._tensor.core import (
     stored,
     to_array,
 )
+from tensorpack._tensor.tiles import contiguous, copy_into
 
 SMALL_GAP = 256 << 10  # reading across a gap of fewer bytes beats making two reads
 _LARGEST_READ = 8 << 20  # bytes that are held for one read of a view
@@ -115,8 +116,17 @@ def gather_range(
     for box in boxes(shape, start, stop):
         corner = sum(cut.start * stride for cut, stride in zip(box, strides, strict=False))
         box_shape = tuple(cut.stop - cut.start for cut in box) + shape[len(box) :]
-        parts.append(gather(storage, offset + corner, box_shape, strides).reshape(-1))
+        parts.append(_gather_box(storage, offset + corner, box_shape, strides).reshape(-1))
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _gather_box(storage: Tensor, offset: int, shape: Shape, strides: Sequence[int]) -> Array:
+    """With over two axes, a read fills thin slivers, so the values are gathered in stored order."""
+    if sum(size > 1 for size in shape) <= 2:
+        return gather(storage, offset, shape, strides)
+    axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    as_stored = gather(storage, offset, tuple(shape[a] for a in axes), [strides[a] for a in axes])
+    return contiguous(as_stored.transpose(np.argsort(axes)))
 
 
 def gather(
@@ -140,7 +150,9 @@ def gather(
             stride * flat.itemsize if size > 1 else 0
             for size, stride in zip(part.shape, strides, strict=True)
         ]
-        part[...] = np.ndarray(part.shape, flat.dtype, flat.view(np.uint8), strides=byte_strides)
+        copy_into(
+            part, np.ndarray(part.shape, flat.dtype, flat.view(np.uint8), strides=byte_strides)
+        )
 
     result = allocate(shape, storage.dtype.numpy)
     gap_elements = 8 * gap // storage.dtype.bits
