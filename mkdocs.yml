@@ -50,6 +50,7 @@ nav:
       - terms.md
   - The command:
       - Commands: commands.md
+      - Between frameworks: frameworks.md
       - Troubleshooting: troubleshooting.md
       - Torch7 networks: torch7-networks.md
   - Python:

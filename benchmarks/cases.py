@@ -18,6 +18,7 @@ from benchmarks.checkpoints import checkpoint
 from benchmarks.compression import compression
 from benchmarks.contestants import FORMATS, unchecked_read, use_all
 from benchmarks.filling import filling, transformers_model
+from benchmarks.layouts import layouts
 from benchmarks.many_values import plain_values, records
 from benchmarks.measure import Entrant, Races, evict, forked
 from benchmarks.small import small
@@ -219,6 +220,7 @@ GIGABYTES: dict[Callable[[Path, float], Races], float] = {
     pack_onnx: 5,
     checkpoint: 4.6,
     update: 3.2,
+    layouts: 2.8,
     plain_values: 0.4,
     records: 0.6,
     compression: 1.0,

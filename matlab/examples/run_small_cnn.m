@@ -2,17 +2,15 @@ function scores = run_small_cnn(folder)
 %RUN_SMALL_CNN Run a packed CNN in plain MATLAB, and compare it with onnxruntime.
 %   SCORES = RUN_SMALL_CNN(FOLDER) takes the files that export_small_cnn.py wrote to FOLDER.
     model = fullfile(folder, 'small_cnn.tpk');
-    net = tpk_read(model, 'As', 'struct', 'Layout', 'dlt');
+    % The network was trained on a 6 x 5 x 5 feature map in which W varies fastest, and x(:) has H
+    % fastest. 'Flatten' reorders the fully connected weight to match.
+    net = tpk_read(model, 'As', 'struct', 'Layout', 'dlt', 'Flatten', [6 5 5]);
     sample = tpk_read(fullfile(folder, 'sample.tpk'), 'As', 'struct');
 
     x = permute(sample.image, [2 3 1]);  % C x H x W becomes H x W x C
     x = max(convolve(x, net.conv1, 1, 1), 0);
     x = max(convolve(x, net.conv2, 2, 0), 0);
-
-    % The network was trained on features in which W varies fastest, then H, then C.
-    % x(:) has the same length and raises no error, but has H fastest.
-    features = reshape(permute(x, [2 1 3]), [], 1);
-    scores = net.fc.weight * features + net.fc.bias;
+    scores = net.fc.weight * x(:) + net.fc.bias;
 
     fprintf('largest difference from onnxruntime: %.1e\n', max(abs(scores - sample.scores)));
 end
