@@ -12,6 +12,8 @@ from pathlib import Path
 from tensorpack import TensorPackError
 from tensorpack._api.layout import Layout
 from tensorpack._formats.opening import open_source
+from tensorpack._formats.table import format_by_extension
+from tensorpack._source.source import SourceOptions
 from tensorpack._tensor.axes import Unfit
 from tensorpack._tensor.core import to_array
 from tensorpack._tensor.transforms.ungroup import ungroup
@@ -39,13 +41,16 @@ VALUES = [
 
 
 def seeds() -> list[bytes]:
-    return [bytes([number]) + bytes(range(1, 1 + 2 * EDIT_SIZE)) for number in range(len(SAMPLES))]
+    harmless_edit = bytes([0, KEYS.index("extras"), VALUES.index([])])
+    return [bytes([number]) + 3 * harmless_edit for number in range(len(SAMPLES))]
 
 
 @cache
 def _sample(number: int):
     """The source stays open, since its tensors are lazy."""
-    return open_source(io.BytesIO(SAMPLES[number].read_bytes()))
+    path = SAMPLES[number]
+    options = SourceOptions(format=format_by_extension(path.name).name)
+    return open_source(io.BytesIO(path.read_bytes()), options)
 
 
 def exercise(data: bytes) -> bool:

@@ -8,7 +8,7 @@ A part gets what another part returns from `import('NAME')`. `main` returns the 
 | --- | --- |
 | `ffi`, `errors`, `text`, `numbers`, `crc32`, `system` | What plain Lua lacks |
 | `format`, `attributes` | The format's fields, types and attributes |
-| `views`, `modules` | Torch7's tensors, and nn's modules |
+| `views`, `modules`, `flattening` | Torch7's tensors, and nn's modules |
 | `tree`, `names` | From a table or a module to named tensors |
 | `plan`, `blocks`, `output` | Writing |
 | `input`, `header`, `index`, `values` | Reading |

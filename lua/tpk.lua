@@ -660,6 +660,87 @@ local has_ffi, ffi = pcall(require, 'ffi')
 return has_ffi and ffi.abi('le') and ffi
 end -- of ffi
 
+function loaders.flattening()
+-- Find the linear layers of a Sequential that take a flattened feature map.
+
+local set_of = import('text').set_of
+local class_of = import('views').class_of
+local convolution_of = import('modules').convolution_of
+local weight_shape = import('modules').weight_shape
+
+local KEEPING_THE_CHANNELS = set_of [[
+  ReLU ReLU6 LeakyReLU PReLU RReLU ELU Tanh Sigmoid Threshold Dropout Identity Copy Contiguous
+]]
+local ENDINGS_ON_A_MAP = {'Pooling', 'Normalization', 'Dropout', 'LRN', 'Padding'}
+local LINEAR = set_of 'Linear LinearNoBias'
+local FLATTENING = set_of 'View Reshape'
+
+local function short_class(module)
+  return (class_of(module) or ''):match('[^.]*$')
+end
+
+local function keeps_the_channels(name)
+  local is_on_a_map = name:match('^Spatial') or name:match('^Volumetric')
+  for _, ending in ipairs(ENDINGS_ON_A_MAP) do
+    if is_on_a_map and name:match(ending .. '$') then
+      return true
+    end
+  end
+  return KEEPING_THE_CHANNELS[name]
+end
+
+-- The modules of a Sequential and of those inside it, each of which is entered only once.
+local function in_running_order(container, entered)
+  local modules, pending = {}, {container}
+  while #pending > 0 do
+    local module = table.remove(pending)
+    if short_class(module) ~= 'Sequential' or entered[module] then
+      modules[#modules + 1] = module
+    else
+      entered[module] = true
+      local inner = rawget(module, 'modules')
+      for position = type(inner) == 'table' and #inner or 0, 1, -1 do
+        if type(inner[position]) == 'table' then
+          pending[#pending + 1] = inner[position]
+        end
+      end
+    end
+  end
+  return modules
+end
+
+-- The attributes of a weight with so many inputs. The map's height and width are known only if 1.
+local function flattening_of(inputs, map)
+  if map.channels > 0 and inputs % map.channels ~= 0 then
+    return {flatten_order = 'channels_first'}
+  end
+  local sizes = {map.channels}
+  for axis = 1, map.spatial_axes do
+    sizes[1 + axis] = map.channels == inputs and 1 or 0
+  end
+  return {flatten_order = 'channels_first', feature_map = sizes}
+end
+
+-- Give `found` the attributes for each such layer in a module, under that layer.
+local function find_flattenings(container, found, entered)
+  local map, is_flattened
+  for _, module in ipairs(in_running_order(container, entered)) do
+    local name = short_class(module)
+    local shape = LINEAR[name] and weight_shape(module) or {}
+    if #shape == 2 and is_flattened and map then
+      found[module] = flattening_of(shape[2], map)
+    end
+    if FLATTENING[name] then
+      is_flattened = true
+    elseif not keeps_the_channels(name) then
+      map, is_flattened = convolution_of(module, name), false
+    end
+  end
+end
+
+return {find_flattenings = find_flattenings}
+end -- of flattening
+
 function loaders.format()
 -- The format's constants, fields and element types (SPEC.md, sections 2 to 4 and 8).
 
@@ -1286,16 +1367,30 @@ local function pads_of(module, convolution)
   return pads
 end
 
--- Whether a convolution's weight has the axes that SPEC.md gives for its kind of layer.
-local function has_standard_axes(module, convolution, groups, kernel)
+local function weight_shape(module)
   local weight = rawget(module, 'weight')
   local class = array_class(class_of(weight) or '')
-  if groups == 0 or not class then
+  return class and view_of(weight, class).shape
+end
+
+-- The feature map that a module makes, if it is a convolution.
+local function convolution_of(module, short_class)
+  local convolution = CONVOLUTIONS[short_class]
+  return convolution
+    and {channels = count_in(module, 'nOutputPlane', 0), spatial_axes = #convolution.axes}
+end
+
+-- Before it had the field adjW, its weight was Out x In.
+local function is_old_full_convolution(module, convolution)
+  return convolution and convolution.has_old_form and rawget(module, 'adjW') == nil
+end
+
+-- Whether a convolution's weight has the axes that SPEC.md gives for its kind of layer.
+local function has_standard_axes(module, convolution, groups, kernel)
+  local shape = weight_shape(module)
+  if groups == 0 or not shape or is_old_full_convolution(module, convolution) then
     return false
-  elseif convolution.has_old_form and rawget(module, 'adjW') == nil then
-    return false -- before it had that field, its weight was Out x In
   end
-  local shape = view_of(weight, class).shape
   local first = count_in(module, 'nOutputPlane', 0)
   local second = count_in(module, 'nInputPlane', 0)
   if convolution.layer == 'conv_transpose' then
@@ -1315,6 +1410,53 @@ local function has_standard_axes(module, convolution, groups, kernel)
   return shape[2] == per_group and #shape == 2 + #kernel
 end
 
+local function describe_geometry(attrs, module, convolution)
+  attrs.spatial_axes = #convolution.axes
+  if attrs.role == 'weight' then
+    attrs.kernel_shape = counts_by_axis(module, convolution, 'k', 0)
+    attrs.strides = counts_by_axis(module, convolution, 'd', 1)
+    attrs.pads = pads_of(module, convolution)
+    attrs.dilations = counts_by_axis(module, convolution, 'dilation', 1)
+  end
+end
+
+-- A convolution whose axes are not the standard ones, with the letters of its weight's axes and
+-- the sizes of its channels. A bias has the axes g and o alone.
+local function unusual_convolution(module, short_class)
+  local inputs = count_in(module, 'nInputPlane', 0)
+  local outputs = count_in(module, 'nOutputPlane', 0)
+  local frame = count_in(module, 'inputFrameSize', 0)
+  if short_class == 'TemporalConvolution' and rawget(module, 'kH') == nil then
+    local sizes = {g = 1, o = count_in(module, 'outputFrameSize', 0), i = frame}
+    return {layer = 'conv', axes = 'W'}, 'go1i', sizes
+  elseif short_class == 'TemporalRowConvolution' then
+    return {layer = 'conv', axes = 'W'}, 'go1', {g = frame, o = 1}
+  elseif short_class == 'SpatialDepthWiseConvolution' then
+    return {layer = 'conv', axes = 'HW'}, 'og12', {o = outputs, g = inputs}
+  elseif is_old_full_convolution(module, CONVOLUTIONS[short_class]) then
+    return CONVOLUTIONS[short_class], 'goi123', {g = 1, o = outputs, i = inputs}
+  end
+end
+
+local function describe_unusual_convolution(attrs, module, convolution, letters, size_of)
+  local kernel = counts_by_axis(module, convolution, 'k', 0)
+  local sizes = {}
+  for letter in letters:gmatch('.') do
+    sizes[#sizes + 1] = size_of[letter] or kernel[tonumber(letter)]
+  end
+  local shape = weight_shape(module)
+  local count = format.element_count(sizes)
+  if not shape or count == 0 or count ~= format.element_count(shape) then
+    return
+  end
+  attrs.layer_kind = convolution.layer
+  attrs.axes, attrs.axis_sizes = letters, sizes
+  if attrs.role == 'bias' then
+    attrs.axes, attrs.axis_sizes = letters:sub(1, 2), {sizes[1], sizes[2]}
+  end
+  describe_geometry(attrs, module, convolution)
+end
+
 local function describe_convolution(attrs, module, convolution)
   local groups = count_in(module, 'groups', 1)
   local kernel = counts_by_axis(module, convolution, 'k', 0)
@@ -1323,17 +1465,11 @@ local function describe_convolution(attrs, module, convolution)
   end
   attrs.layer = convolution.layer
   attrs.groups = groups
-  attrs.spatial_axes = #kernel
-  if attrs.role == 'weight' then
-    attrs.kernel_shape = kernel
-    attrs.strides = counts_by_axis(module, convolution, 'd', 1)
-    attrs.pads = pads_of(module, convolution)
-    attrs.dilations = counts_by_axis(module, convolution, 'dilation', 1)
-  end
+  describe_geometry(attrs, module, convolution)
 end
 
 -- The attributes of SPEC.md, section 6, for the tensor in a module's field.
-local function layer_attributes(module, class, field, tensor_class)
+local function layer_attributes(module, class, field, tensor_class, flattening)
   local attrs = {op = valid_text(class), role = ROLES[field]}
   if not attrs.role then
     local is_shape = tensor_class.is_storage and tensor_class.element == 'Long'
@@ -1341,12 +1477,18 @@ local function layer_attributes(module, class, field, tensor_class)
     return attrs
   end
   local short_class = class:match('[^.]*$') -- cudnn and others copy the fields of nn
-  if CONVOLUTIONS[short_class] then
+  local unusual, letters, size_of = unusual_convolution(module, short_class)
+  if unusual and (field == 'weight' or field == 'bias') then
+    describe_unusual_convolution(attrs, module, unusual, letters, size_of)
+  elseif CONVOLUTIONS[short_class] then
     describe_convolution(attrs, module, CONVOLUTIONS[short_class])
   elseif OTHER_LAYERS[short_class] then
     attrs.layer = OTHER_LAYERS[short_class]
     if attrs.layer == 'linear' and attrs.role == 'weight' then
       attrs.in_out = false
+      for key, value in pairs(flattening or {}) do
+        attrs[key] = value
+      end
     end
     if type(rawget(module, 'eps')) == 'number' then
       attrs.epsilon = module.eps
@@ -1360,6 +1502,8 @@ return {
   is_scratch_field = is_scratch_field,
   module_content = module_content,
   layer_attributes = layer_attributes,
+  convolution_of = convolution_of,
+  weight_shape = weight_shape,
 }
 end -- of modules
 
@@ -2164,6 +2308,7 @@ local is_module = import('modules').is_module
 local is_scratch_field = import('modules').is_scratch_field
 local module_content = import('modules').module_content
 local layer_attributes = import('modules').layer_attributes
+local find_flattenings = import('flattening').find_flattenings
 
 local unpack = table.unpack or unpack
 
@@ -2253,13 +2398,16 @@ local function table_branch(object)
   return {edges = edges_in_order(entries)}
 end
 
-local function module_branch(module, class, wrapper_class)
+-- A Sequential comes before the layers that it holds, so `known` has what it shows of them.
+local function module_branch(module, class, wrapper_class, known)
+  find_flattenings(module, known.flattenings, known.entered)
   local edges = edges_in_order(module_content(module, class, wrapper_class))
   for _, edge in ipairs(edges) do
     edge.is_scratch = is_scratch_field(module, class, edge.key)
     local tensor_class = array_class(class_of(edge.value) or '')
     if tensor_class then
-      edge.attrs = layer_attributes(module, class, edge.key, tensor_class)
+      local flattening = known.flattenings[module]
+      edge.attrs = layer_attributes(module, class, edge.key, tensor_class, flattening)
     end
   end
   local name = rawget(module, 'name')
@@ -2269,7 +2417,7 @@ end
 
 -- A node has `edges`, a `view`, `numbers` with their `shape`, a `plain` value, or is `omitted`.
 -- It `holds_tensors` if it may matter inside a module, where plain values are only settings.
-local function describe(value, holder, known_shapes)
+local function describe(value, holder, known)
   local kind = type(value)
   if kind == 'number' or kind == 'string' or kind == 'boolean' then
     return {plain = value}
@@ -2281,20 +2429,21 @@ local function describe(value, holder, known_shapes)
   elseif kind ~= 'table' then
     return {omitted = class or kind, holds_tensors = class ~= nil}
   elseif class and is_module(value, class) then
-    return module_branch(value, class, holder.module_class)
+    return module_branch(value, class, holder.module_class, known)
   end
-  local shape = shape_of_numbers(value, known_shapes, 1)
+  local shape = shape_of_numbers(value, known.shapes, 1)
   return shape and {numbers = value, shape = shape} or table_branch(value)
 end
 
 -- Give each edge below `top` its `node`. Returns the branches, each once, and each one's holders.
 local function link(top)
-  local branches, holders, nodes, known_shapes = {top}, {}, {}, {}
+  local branches, holders, nodes = {top}, {}, {}
+  local known = {shapes = {}, flattenings = {}, entered = {}}
   for _, branch in ipairs(branches) do -- the list grows as the loop finds more
     for _, edge in ipairs(branch.edges) do
       local node = nodes[edge.value]
       if not node then
-        node = describe(edge.value, branch, known_shapes)
+        node = describe(edge.value, branch, known)
         holders[node] = {}
         if node.plain == nil then
           nodes[edge.value] = node

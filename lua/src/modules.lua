@@ -172,16 +172,30 @@ local function pads_of(module, convolution)
   return pads
 end
 
--- Whether a convolution's weight has the axes that SPEC.md gives for its kind of layer.
-local function has_standard_axes(module, convolution, groups, kernel)
+local function weight_shape(module)
   local weight = rawget(module, 'weight')
   local class = array_class(class_of(weight) or '')
-  if groups == 0 or not class then
+  return class and view_of(weight, class).shape
+end
+
+-- The feature map that a module makes, if it is a convolution.
+local function convolution_of(module, short_class)
+  local convolution = CONVOLUTIONS[short_class]
+  return convolution
+    and {channels = count_in(module, 'nOutputPlane', 0), spatial_axes = #convolution.axes}
+end
+
+-- Before it had the field adjW, its weight was Out x In.
+local function is_old_full_convolution(module, convolution)
+  return convolution and convolution.has_old_form and rawget(module, 'adjW') == nil
+end
+
+-- Whether a convolution's weight has the axes that SPEC.md gives for its kind of layer.
+local function has_standard_axes(module, convolution, groups, kernel)
+  local shape = weight_shape(module)
+  if groups == 0 or not shape or is_old_full_convolution(module, convolution) then
     return false
-  elseif convolution.has_old_form and rawget(module, 'adjW') == nil then
-    return false -- before it had that field, its weight was Out x In
   end
-  local shape = view_of(weight, class).shape
   local first = count_in(module, 'nOutputPlane', 0)
   local second = count_in(module, 'nInputPlane', 0)
   if convolution.layer == 'conv_transpose' then
@@ -201,6 +215,53 @@ local function has_standard_axes(module, convolution, groups, kernel)
   return shape[2] == per_group and #shape == 2 + #kernel
 end
 
+local function describe_geometry(attrs, module, convolution)
+  attrs.spatial_axes = #convolution.axes
+  if attrs.role == 'weight' then
+    attrs.kernel_shape = counts_by_axis(module, convolution, 'k', 0)
+    attrs.strides = counts_by_axis(module, convolution, 'd', 1)
+    attrs.pads = pads_of(module, convolution)
+    attrs.dilations = counts_by_axis(module, convolution, 'dilation', 1)
+  end
+end
+
+-- A convolution whose axes are not the standard ones, with the letters of its weight's axes and
+-- the sizes of its channels. A bias has the axes g and o alone.
+local function unusual_convolution(module, short_class)
+  local inputs = count_in(module, 'nInputPlane', 0)
+  local outputs = count_in(module, 'nOutputPlane', 0)
+  local frame = count_in(module, 'inputFrameSize', 0)
+  if short_class == 'TemporalConvolution' and rawget(module, 'kH') == nil then
+    local sizes = {g = 1, o = count_in(module, 'outputFrameSize', 0), i = frame}
+    return {layer = 'conv', axes = 'W'}, 'go1i', sizes
+  elseif short_class == 'TemporalRowConvolution' then
+    return {layer = 'conv', axes = 'W'}, 'go1', {g = frame, o = 1}
+  elseif short_class == 'SpatialDepthWiseConvolution' then
+    return {layer = 'conv', axes = 'HW'}, 'og12', {o = outputs, g = inputs}
+  elseif is_old_full_convolution(module, CONVOLUTIONS[short_class]) then
+    return CONVOLUTIONS[short_class], 'goi123', {g = 1, o = outputs, i = inputs}
+  end
+end
+
+local function describe_unusual_convolution(attrs, module, convolution, letters, size_of)
+  local kernel = counts_by_axis(module, convolution, 'k', 0)
+  local sizes = {}
+  for letter in letters:gmatch('.') do
+    sizes[#sizes + 1] = size_of[letter] or kernel[tonumber(letter)]
+  end
+  local shape = weight_shape(module)
+  local count = format.element_count(sizes)
+  if not shape or count == 0 or count ~= format.element_count(shape) then
+    return
+  end
+  attrs.layer_kind = convolution.layer
+  attrs.axes, attrs.axis_sizes = letters, sizes
+  if attrs.role == 'bias' then
+    attrs.axes, attrs.axis_sizes = letters:sub(1, 2), {sizes[1], sizes[2]}
+  end
+  describe_geometry(attrs, module, convolution)
+end
+
 local function describe_convolution(attrs, module, convolution)
   local groups = count_in(module, 'groups', 1)
   local kernel = counts_by_axis(module, convolution, 'k', 0)
@@ -209,17 +270,11 @@ local function describe_convolution(attrs, module, convolution)
   end
   attrs.layer = convolution.layer
   attrs.groups = groups
-  attrs.spatial_axes = #kernel
-  if attrs.role == 'weight' then
-    attrs.kernel_shape = kernel
-    attrs.strides = counts_by_axis(module, convolution, 'd', 1)
-    attrs.pads = pads_of(module, convolution)
-    attrs.dilations = counts_by_axis(module, convolution, 'dilation', 1)
-  end
+  describe_geometry(attrs, module, convolution)
 end
 
 -- The attributes of SPEC.md, section 6, for the tensor in a module's field.
-local function layer_attributes(module, class, field, tensor_class)
+local function layer_attributes(module, class, field, tensor_class, flattening)
   local attrs = {op = valid_text(class), role = ROLES[field]}
   if not attrs.role then
     local is_shape = tensor_class.is_storage and tensor_class.element == 'Long'
@@ -227,12 +282,18 @@ local function layer_attributes(module, class, field, tensor_class)
     return attrs
   end
   local short_class = class:match('[^.]*$') -- cudnn and others copy the fields of nn
-  if CONVOLUTIONS[short_class] then
+  local unusual, letters, size_of = unusual_convolution(module, short_class)
+  if unusual and (field == 'weight' or field == 'bias') then
+    describe_unusual_convolution(attrs, module, unusual, letters, size_of)
+  elseif CONVOLUTIONS[short_class] then
     describe_convolution(attrs, module, CONVOLUTIONS[short_class])
   elseif OTHER_LAYERS[short_class] then
     attrs.layer = OTHER_LAYERS[short_class]
     if attrs.layer == 'linear' and attrs.role == 'weight' then
       attrs.in_out = false
+      for key, value in pairs(flattening or {}) do
+        attrs[key] = value
+      end
     end
     if type(rawget(module, 'eps')) == 'number' then
       attrs.epsilon = module.eps
@@ -246,4 +307,6 @@ return {
   is_scratch_field = is_scratch_field,
   module_content = module_content,
   layer_attributes = layer_attributes,
+  convolution_of = convolution_of,
+  weight_shape = weight_shape,
 }

@@ -17,6 +17,7 @@ local is_module = import('modules').is_module
 local is_scratch_field = import('modules').is_scratch_field
 local module_content = import('modules').module_content
 local layer_attributes = import('modules').layer_attributes
+local find_flattenings = import('flattening').find_flattenings
 
 local unpack = table.unpack or unpack
 
@@ -106,13 +107,16 @@ local function table_branch(object)
   return {edges = edges_in_order(entries)}
 end
 
-local function module_branch(module, class, wrapper_class)
+-- A Sequential comes before the layers that it holds, so `known` has what it shows of them.
+local function module_branch(module, class, wrapper_class, known)
+  find_flattenings(module, known.flattenings, known.entered)
   local edges = edges_in_order(module_content(module, class, wrapper_class))
   for _, edge in ipairs(edges) do
     edge.is_scratch = is_scratch_field(module, class, edge.key)
     local tensor_class = array_class(class_of(edge.value) or '')
     if tensor_class then
-      edge.attrs = layer_attributes(module, class, edge.key, tensor_class)
+      local flattening = known.flattenings[module]
+      edge.attrs = layer_attributes(module, class, edge.key, tensor_class, flattening)
     end
   end
   local name = rawget(module, 'name')
@@ -122,7 +126,7 @@ end
 
 -- A node has `edges`, a `view`, `numbers` with their `shape`, a `plain` value, or is `omitted`.
 -- It `holds_tensors` if it may matter inside a module, where plain values are only settings.
-local function describe(value, holder, known_shapes)
+local function describe(value, holder, known)
   local kind = type(value)
   if kind == 'number' or kind == 'string' or kind == 'boolean' then
     return {plain = value}
@@ -134,20 +138,21 @@ local function describe(value, holder, known_shapes)
   elseif kind ~= 'table' then
     return {omitted = class or kind, holds_tensors = class ~= nil}
   elseif class and is_module(value, class) then
-    return module_branch(value, class, holder.module_class)
+    return module_branch(value, class, holder.module_class, known)
   end
-  local shape = shape_of_numbers(value, known_shapes, 1)
+  local shape = shape_of_numbers(value, known.shapes, 1)
   return shape and {numbers = value, shape = shape} or table_branch(value)
 end
 
 -- Give each edge below `top` its `node`. Returns the branches, each once, and each one's holders.
 local function link(top)
-  local branches, holders, nodes, known_shapes = {top}, {}, {}, {}
+  local branches, holders, nodes = {top}, {}, {}
+  local known = {shapes = {}, flattenings = {}, entered = {}}
   for _, branch in ipairs(branches) do -- the list grows as the loop finds more
     for _, edge in ipairs(branch.edges) do
       local node = nodes[edge.value]
       if not node then
-        node = describe(edge.value, branch, known_shapes)
+        node = describe(edge.value, branch, known)
         holders[node] = {}
         if node.plain == nil then
           nodes[edge.value] = node

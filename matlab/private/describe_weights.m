@@ -59,8 +59,8 @@ function weight = with_count(weight, tpk)
     name = [weight.name(1:end - numel(weight.part)), 'count'];
     record = find(strcmp(tpk.names, name), 1);
     if isempty(record) || prod(shape_of(tpk, record)) ~= 1
-        refuse_tensor('unsupported', weight.file, weight.name, ...
-                      ['has to be divided by ' quoted(name) ', but the file has no such number'], ...
+        fault = ['has to be divided by ' quoted(name) ', but the file has no such number'];
+        refuse_tensor('unsupported', weight.file, weight.name, fault, ...
                       'Pack all the tensors of the layer, or leave out ''Layout''.');
     end
     weight.count = double(read_like(tpk, record, true));

@@ -66,7 +66,7 @@ def write_into(target: Target, model: PathLike, given: "Given", force: bool) -> 
     """Write a copy of `model` as `target`, with the given tensors in it."""
     source = given.source
     # The model's own tensors are only compared and copied, so a sparse tensor may be of any size.
-    options = SourceOptions(no_limit=True, storage_options=source.options.storage_options)
+    options = replace(source.options, no_limit=True)
     with open_file(model, options) as file, target.turn():
         format = _detected(file)
         is_same_kind = partial(_starts_like, file.head(), format)

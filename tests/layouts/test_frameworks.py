@@ -154,6 +154,32 @@ def test_a_twin_computes_what_keras_does_and_keras_what_the_trained_twin_does(ke
     np.testing.assert_allclose(got, forward(torch.tensor(x)).detach(), atol=1e-4)
 
 
+@pytest.mark.parametrize("form", ["first", "first, moved by Flatten", "last, moved by Permute"])
+def test_a_map_with_its_channels_first_is_followed(keras, form):
+    import torch
+
+    layers = keras.layers
+    is_first = form.startswith("first")
+    data_format = "channels_first" if is_first else "channels_last"
+    convolution = layers.Conv2D(4, 2, data_format=data_format, name="conv")
+    between = {
+        "first": [layers.Flatten()],
+        "first, moved by Flatten": [layers.Flatten(data_format="channels_first")],
+        "last, moved by Permute": [layers.Permute((3, 1, 2)), layers.Flatten()],
+    }
+    image = noise(1, 2, 4, 3)
+    x = image if is_first else image.transpose(0, 2, 3, 1)
+    model = keras.Sequential(
+        [keras.Input(x.shape[1:]), convolution, *between[form], layers.Dense(2, name="fc")]
+    )
+    with_random_weights(model).save("m.keras")
+    nn = torch.nn
+    twin = named(nn, conv=nn.Conv2d(2, 4, 2), flat=nn.Flatten(), fc=nn.Linear(24, 2))
+    tensorpack.unpack("m.keras", "state.pt", layout="torch")
+    twin.load_state_dict(torch.load("state.pt"))
+    np.testing.assert_allclose(twin(torch.tensor(image)).detach(), outputs(model, x), atol=1e-5)
+
+
 def test_an_optimizers_state_is_no_part_of_the_state_dict(keras):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, name="fc")])
     model.compile("adam", "mse", metrics=["mae"])

@@ -124,6 +124,17 @@ def test_every_class_that_pack_knows_gets_the_same_attributes(lua):
             for more in ({}, {"adjW": 0, "padding": 4}, {"groups": 2}):
                 fields = {"weight": filled(*shape), "bias": filled(2), **settings, **more}
                 modules.append(Object(f"cudnn.{name}", **fields))
+    settings = {**settings, "inputFrameSize": 2, "outputFrameSize": 4}
+    del settings["kH"]
+    modules += [
+        Object("nn.TemporalConvolution", weight=filled(4, 6), bias=filled(4), **settings),
+        Object("nn.TemporalRowConvolution", weight=filled(2, 1, 3), bias=filled(2), **settings),
+        Object("nn.SpatialDepthWiseConvolution", weight=filled(2, 2, 1, 3), kH=1, **settings),
+    ]
+    for inputs in (2, 3, 8):
+        convolution = Object("nn.SpatialConvolution", weight=filled(1), **settings)
+        features = Object("nn.Sequential", modules=[convolution, Object("nn.SpatialMaxPooling")])
+        modules += [features, Object("nn.View"), Object("nn.Linear", weight=filled(1, inputs))]
     assert_writes_as_pack_does(lua, save(lua, Object("nn.Sequential", modules=modules)))
 
 

@@ -35,6 +35,10 @@ class Config:
         name = self.settings.get("name")
         return name if isinstance(name, str) else ""
 
+    @property
+    def has_channels_first(self) -> bool:
+        return self.settings.get("data_format") == "channels_first"
+
     def count(self, key: str) -> int:
         """A setting that should be a positive integer, or else 0."""
         return _size(self.settings.get(key))

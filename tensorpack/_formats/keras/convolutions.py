@@ -81,8 +81,7 @@ def _pads(config: Config, reaches: Sequence[int], strides: Sequence[int]) -> lis
     if padding != "same":
         return None
 
-    is_channels_first = config.settings.get("data_format") == "channels_first"
-    sizes = config.input_shape[1:] if is_channels_first else config.input_shape[:-1]
+    sizes = config.input_shape[1:] if config.has_channels_first else config.input_shape[:-1]
     if len(sizes) != len(reaches):
         sizes = (0,) * len(reaches)
     totals = []

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 
 from tensorpack._formats.keras.config import Config
+from tensorpack._tensor.core import Shape
 from tensorpack._tensor.layer import NOT_FLATTENED, Flattening, FlattenOrder, flattening_of
 
 _UNDECIDED = Flattening("channels_last")
@@ -80,35 +81,45 @@ def _flattens(layer: Config) -> bool:
 def _map_into(flatten: Config, inputs: int) -> Flattening:
     earlier = list(_earlier_layers(flatten))
     maker = next((layer for layer in earlier if not _keeps_the_axes(layer)), None)
-    on_a_map = None if maker is None else _ON_A_MAP.fullmatch(maker.class_name)
-    of_that_shape = [flatten, *takewhile(_is_elementwise, earlier)]
-    shape = next((layer.input_shape for layer in of_that_shape if layer.input_shape), ())
-    if math.prod(shape) != inputs:
-        shape = ()
+    maker_class = "" if maker is None else maker.class_name
+    if maker is not None and maker_class in ("Permute", "Reshape"):
+        return _after_new_axes(maker)
 
-    if maker is not None and on_a_map:
-        is_channels_first = maker.settings.get("data_format") == "channels_first"
-    else:
-        is_channels_first = flatten.settings.get("data_format") == "channels_first"
+    on_a_map = _ON_A_MAP.fullmatch(maker_class)
     # With channels_first, Flatten moves the channels to the end before it flattens.
-    moves_channels = flatten.settings.get("data_format") == "channels_first"
+    moves_channels = flatten.has_channels_first
+    is_channels_first = maker.has_channels_first if maker and on_a_map else moves_channels
     if moves_channels and not is_channels_first:
         return _UNDECIDED
-    order: FlattenOrder = "channels_last"
-    if is_channels_first and not moves_channels:
-        order = "channels_first"
+    stays_first = is_channels_first and not moves_channels
+    order: FlattenOrder = "channels_first" if stays_first else "channels_last"
 
+    shape = _recorded_shape(flatten, earlier, inputs)
     if len(shape) > 2 or (on_a_map and len(shape) == 2):
         return Flattening(order, shape if is_channels_first else (shape[-1], *shape[:-1]))
     if on_a_map:
         channels = _channels(earlier)
-        # A single channel is first as much as it is last.
-        order = "channels_first" if channels == 1 else order
+        if channels == 1:  # A single channel is first as much as it is last.
+            order = "channels_first"
         return flattening_of(order, inputs, channels, int(on_a_map[1]))
     if maker is None and len(shape) == 2:  # The model's input is an image with no channel axis.
         return Flattening("channels_first", (1, *shape))
-    has_no_map = maker is not None and _WITHOUT_A_MAP.fullmatch(maker.class_name)
-    return NOT_FLATTENED if has_no_map or len(shape) == 1 else _UNDECIDED
+    return NOT_FLATTENED if _WITHOUT_A_MAP.fullmatch(maker_class) or len(shape) == 1 else _UNDECIDED
+
+
+def _after_new_axes(layer: Config) -> Flattening:
+    """A model that was ported from PyTorch moves the channels to the front before it flattens."""
+    axes = layer.settings.get("dims")
+    if isinstance(axes, list) and axes == [len(axes), *range(1, len(axes))]:
+        return Flattening("channels_first")
+    return _UNDECIDED
+
+
+def _recorded_shape(flatten: Config, earlier: list[Config], inputs: int) -> Shape:
+    """The shape that is flattened, or () if the JSON does not give one of that size."""
+    of_that_shape = [flatten, *takewhile(_is_elementwise, earlier)]
+    shape = next((layer.input_shape for layer in of_that_shape if layer.input_shape), ())
+    return shape if math.prod(shape) == inputs else ()
 
 
 def _keeps_the_axes(layer: Config) -> bool:

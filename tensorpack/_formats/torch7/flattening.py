@@ -9,7 +9,7 @@ from tensorpack._tensor.layer import Flattening, flattening_of
 
 _KEEPING_THE_CHANNELS = re.compile(
     r"(Spatial|Volumetric)\w*(Pooling|Normalization|Dropout|LRN|Padding)"
-    r"|(Leaky|P|R)?ReLU6?|ELU|Tanh|Sigmoid|Threshold|Dropout|Identity|Copy|Contiguous"
+    r"|ReLU6|(Leaky|P|R)?ReLU|ELU|Tanh|Sigmoid|Threshold|Dropout|Identity|Copy|Contiguous"
 )
 _LINEAR = ("Linear", "LinearNoBias")
 _FLATTENING = ("View", "Reshape")

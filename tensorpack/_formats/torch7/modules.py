@@ -159,7 +159,8 @@ def attributes(module: Table, field: str, view: View, flattening: Flattening | N
     """The attributes of SPEC.md, section 6, for the tensor in a module's field."""
     op = (module.kind or "").encode(errors="backslashreplace").decode()
     if field in _ROLES:
-        layer, axes = _unusual_convolution(module) or (_layer(module), {})
+        unusual = _unusual_convolution(module) if field in ("weight", "bias") else None
+        layer, axes = unusual or (_layer(module), {})
         layer = replace(layer, op=op, flattening=flattening)
         return layer.to_attrs(_ROLES[field], axes.get(field))
     is_shape = view.is_storage and view.dtype.name == "int64"
