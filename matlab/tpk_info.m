@@ -41,8 +41,8 @@ function info = tpk_info(file, name)
         end
     end
     try
-        [tpk, closer] = open_tpk(file);  %#ok<ASGLU>
         if has_name
+            [tpk, closer] = open_tensors(file, {name});  %#ok<ASGLU>
             record = find_tensors(tpk, {name});
             if nargout == 0
                 print_tensor_info(tpk, record);
@@ -50,6 +50,7 @@ function info = tpk_info(file, name)
                 info = tensors_with_attrs(tpk, record);
             end
         else
+            [tpk, closer] = open_tensors(file);  %#ok<ASGLU>
             refuse_duplicates(tpk.names, file);
             if nargout == 0
                 print_file_info(tpk);

@@ -52,9 +52,9 @@ function [data, names, fields] = tpk_read(file, varargin)
     file = file_argument(file, 'tpk_read');
     request = read_options(varargin);
     try
-        [tpk, closer] = open_tpk(file);  %#ok<ASGLU>
-        [arrays, records] = read_request(tpk, request);
-        if strcmp(request.scope, 'file')
+        [tpk, closer] = open_tensors(file, names_needed(request));  %#ok<ASGLU>
+        [arrays, records, scope] = read_request(tpk, request);
+        if strcmp(scope, 'file')
             warn_of_plain_values(tpk);
         end
     catch failure
@@ -70,10 +70,18 @@ function [data, names, fields] = tpk_read(file, varargin)
     end
     if as_struct
         data = nest_struct(fields, arrays);
-    elseif strcmp(request.scope, 'one') && isempty(request.As)
+    elseif strcmp(scope, 'one') && isempty(request.As)
         data = arrays{1};
     else
         data = make_map(names, arrays);
+    end
+end
+
+function names = names_needed(request)
+% A layer's layout depends on the other tensors of the layer.
+    names = request.names;
+    if strcmp(request.scope, 'file') || strcmp(request.Layout, 'dlt')
+        names = {'*'};
     end
 end
 

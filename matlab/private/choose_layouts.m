@@ -4,7 +4,7 @@ function layouts = choose_layouts(tpk, records, request)
 %   a cell with a layout for each record (see MAKE_LAYOUT).
     classes = cell(size(records));
     classes(:) = {request.Class};
-    if strcmp(request.scope, 'file') && ~isempty(request.Class)
+    if any(strcmp(request.scope, {'file', 'glob'})) && ~isempty(request.Class)
         % A constant is a shape or an index rather than a weight, and may be as large as intmax.
         is_constant = @(attrs) isequal(attr_value(attrs, 'role', ''), 'constant');
         classes(cellfun(is_constant, read_attrs(tpk, records))) = {''};
@@ -12,7 +12,7 @@ function layouts = choose_layouts(tpk, records, request)
 
     % Tensors of one rank and one memory order are done together, since a call for each is slow.
     layouts = cell(size(records));
-    forms = 2 * tpk.rank(records) + tpk.memory_order(records);
+    forms = 3 * tpk.rank(records) + tpk.memory_order(records);
     is_left = true(size(records));
     while any(is_left)
         first = find(is_left, 1);

@@ -80,6 +80,9 @@ function strings = decode_strings(stored, count, tpk, record)
     if count == 0
         return
     end
+    if ~isempty(tpk.entries)
+        stored = unpad_strings(stored, count, tpk, record);
+    end
     edges = [0; double(from_bytes(stored(1:8 * count), 'uint64'))];
     content = reshape(stored(8 * count + 1:end), 1, []);
     sizes = diff(edges);

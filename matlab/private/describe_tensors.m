@@ -5,7 +5,11 @@ function tensors = describe_tensors(tpk, records)
     types = dtype_table();
     is_known = is_known_dtype(tpk.dtype);
     byte_orders = {'little', 'big'};
-    memory_orders = {'C', 'F'};
+    memory_orders = {'C', 'F', 'F'};
+    offsets = tpk.offset;
+    if ~isempty(tpk.entries)
+        offsets = offsets - tpk.base;
+    end
     fields = {'name', 'dtype', 'shape', 'attrs', 'nbytes', 'offset', 'byteorder', 'order', ...
               'tied_to', 'encoding'};
     facts = cell(numel(records), numel(fields));
@@ -13,6 +17,8 @@ function tensors = describe_tensors(tpk, records)
         record = records(n);
         if is_known(record)
             dtype = types(tpk.dtype(record)).name;
+        elseif ~isempty(tpk.entries)
+            dtype = tpk.entries(record).type_name;
         else
             dtype = sprintf('unknown%d', tpk.dtype(record));
         end
@@ -24,7 +30,7 @@ function tensors = describe_tensors(tpk, records)
         byte_order = byte_orders{tpk.byte_order(record) + 1};
         memory_order = memory_orders{tpk.memory_order(record) + 1};
         facts(n, :) = {tpk.names{record}, dtype, shape_of(tpk, record), [], tpk.length(record), ...
-                       tpk.offset(record), byte_order, memory_order, tied_to, ...
+                       offsets(record), byte_order, memory_order, tied_to, ...
                        tpk.encoding(record)};
     end
     tensors = cell2struct(facts, fields, 2);

@@ -6,6 +6,7 @@ function calls = file_system()
 %     [FID, REASON] = create(PATH, TARGET)      Open a new file that is going to replace TARGET.
 %     [IS_DONE, REASON] = replace(PATH, TARGET) Move PATH to TARGET.
 %     remove(PATH)                              Delete the file, if there is one.
+%     unzip(PATH, FOLDER)                       Unzip into a folder that exists.
 %
 %   Octave's movefile goes through a shell and its delete expands wildcards, so in Octave the
 %   system calls are used instead. They also keep symbolic links and permissions. They are called
@@ -13,11 +14,11 @@ function calls = file_system()
     if is_octave()
         calls = struct('resolve', @octave_resolve, 'is_read_only', @octave_is_read_only, ...
                        'create', @octave_create, 'replace', @octave_replace, ...
-                       'remove', @octave_remove);
+                       'remove', @octave_remove, 'unzip', @octave_unzip);
     else
         calls = struct('resolve', @(path) path, 'is_read_only', @matlab_is_read_only, ...
                        'create', @matlab_create, 'replace', @matlab_replace, ...
-                       'remove', @matlab_remove);
+                       'remove', @matlab_remove, 'unzip', @unzip);
     end
 end
 
@@ -98,4 +99,13 @@ end
 
 function octave_remove(path)
     [~, ~] = feval('unlink', path);
+end
+
+function octave_unzip(path, folder)
+    % Octave's unzip runs this same program, but changes the current folder to do so, which drops
+    % each relative folder from the path.
+    [status, said] = feval('system', sprintf('unzip -nq "%s" -d "%s" 2>&1', path, folder));
+    if status ~= 0
+        error('tensorpack:io', 'unzip ended with %d: %s', status, said);
+    end
 end

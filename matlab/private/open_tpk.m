@@ -1,10 +1,11 @@
 function [tpk, closer] = open_tpk(file)
-%OPEN_TPK Open a file, and read and check its header and index (SPEC.md rules 1 to 29).
+%OPEN_TPK Open a .tpk file, and read and check its header and index.
 %   [TPK, CLOSER] = OPEN_TPK(FILE) keeps the file open for as long as the caller keeps CLOSER.
 %
 %   TPK describes the open file. Its numbers are doubles, unless a class is given here.
-%     file            The name as the user gave it, for messages.
-%     fid             The identifier from fopen.
+%     The fields from OPEN_INPUT, such as file.
+%     format          'tpk'. OPEN_TENSORS also gives the others of FORMAT_OF.
+%     entries         [], or for those other formats the column from MAKE_ENTRIES.
 %     index_end       The offset at which the index ends.
 %     and the header's fields under their names in SPEC.md section 2, such as tensor_count.
 %
@@ -23,17 +24,6 @@ function [tpk, closer] = open_tpk(file)
 %     attr_table      All attributes as uint8. A RUN is the attributes of one record, and has the
 %                     record's number. Run 0 is the file's metadata.
 %     attr_edges      Run R is attr_table(attr_edges(R + 1) + 1:attr_edges(R + 2)).
-    path = anchored_path(file);
-    [fid, reason] = fopen(path, 'r');
-    if fid < 0
-        if exist(path, 'dir')
-            reason = 'it is a folder';
-        end
-        raise_error('io', file, sprintf('cannot open the file (%s)', reason), 'Check the path.');
-    end
-    closer = onCleanup(@() fclose(fid));
-    tpk = struct('file', file, 'fid', fid);
-    tpk = read_header(tpk);
-    tpk = read_index(tpk);
-    tpk.owner = find_owners(tpk);
+    [input, closer] = open_input(file);
+    tpk = list_tpk(input);
 end

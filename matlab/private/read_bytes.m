@@ -4,12 +4,19 @@ function data = read_bytes(tpk, offset, byte_count, type)
 %
 %   DATA = READ_BYTES(TPK, OFFSET, BYTE_COUNT, TYPE) is a column of the class TYPE.word (see
 %   DTYPE_TABLE), which saves the copy that a typecast would make.
+%
+%   An offset past the file's own bytes leads to a shard or an unzipped member: see AS_TPK.
     if nargin < 4
         word = 'uint8';
         word_bytes = 1;
     else
         word = type.word;
         word_bytes = type.word_bytes;
+    end
+    if ~isempty(tpk.parts) && offset >= tpk.parts.bases(2)
+        part = find(tpk.parts.bases <= offset, 1, 'last') - 1;
+        offset = offset - tpk.parts.bases(part + 1);
+        [tpk, closer] = open_input(tpk.parts.paths{part});  %#ok<ASGLU>
     end
     if byte_count > 0 && fseek(tpk.fid, offset, 'bof') == 0
         data = fread(tpk.fid, byte_count / word_bytes, ['*' word]);

@@ -1,12 +1,9 @@
 function tpk = read_header(tpk)
 %READ_HEADER Read and check the header (SPEC.md rules 1 to 15).
-%   TPK = READ_HEADER(TPK) takes the fields file and fid, and adds the header's (see OPEN_TPK).
+%   TPK = READ_HEADER(TPK) takes a file from OPEN_INPUT, and adds the header's fields.
     header_size = 64;
-    if fseek(tpk.fid, 0, 'eof') ~= 0
-        raise_error('io', tpk.file, 'cannot seek in the file', 'Copy it to a disk first.');
-    end
-    actual_size = ftell(tpk.fid);
-    header = read_bytes(tpk, 0, min(actual_size, header_size));
+    actual_size = tpk.disk_size;
+    header = tpk.start;
     refuse_other_content(header, tpk.file);
     if actual_size < header_size
         cause = sprintf('the file is cut short: it has %s, and the header alone takes %d', ...

@@ -68,18 +68,6 @@ function names = split_names(tpk)
     names = mat2cell(text(~is_end), 1, char_counts)';
 end
 
-function [count, nonzero_product] = count_elements(tpk)
-% For each record, the product of its dimensions, and the product of those that are not zero.
-    count = ones(tpk.tensor_count, 1);
-    nonzero_product = count;
-    for axis = 1:max([0; tpk.rank])
-        has_axis = tpk.rank >= axis;
-        dims = tpk.dims(tpk.dims_before(has_axis) + axis);
-        count(has_axis) = count(has_axis) .* dims;
-        nonzero_product(has_axis) = nonzero_product(has_axis) .* max(dims, 1);
-    end
-end
-
 function check_lengths(tpk)
 % Rule 23, which leaves alone a tensor of an unknown type or encoding.
     types = dtype_table();

@@ -1,15 +1,23 @@
-function [arrays, records] = read_request(tpk, request)
+function [arrays, records, scope] = read_request(tpk, request)
 %READ_REQUEST Read what a call of tpk_read asks for.
-%   [ARRAYS, RECORDS] = READ_REQUEST(TPK, REQUEST) takes an open file and the REQUEST from
-%   READ_OPTIONS. ARRAYS is a cell column, and RECORDS has the record of each array.
+%   [ARRAYS, RECORDS, SCOPE] = READ_REQUEST(TPK, REQUEST) takes an open file and the REQUEST from
+%   READ_OPTIONS. ARRAYS is a cell column, and RECORDS has the record of each array. SCOPE is that
+%   of the request, or 'glob' if a name turned out to be one.
     is_whole_file = strcmp(request.scope, 'file');
-    verify_everything = is_whole_file && request.Verify;
+    verify_everything = is_whole_file && request.Verify && strcmp(tpk.format, 'tpk');
     if is_whole_file
         refuse_duplicates(tpk.names, tpk.file);
-        records = (1:tpk.tensor_count)';
+        records = without_unreadable(tpk, (1:tpk.tensor_count)');
     else
-        records = without_repeats(find_tensors(tpk, request.names));
+        [records, has_globs] = select_tensors(tpk, request.names);
+        if has_globs && request.is_slice
+            refuse_argument('tpk_read', '''Start'' and ''Count'' need a name, and not a glob');
+        elseif has_globs
+            request.scope = 'glob';
+            records = without_unreadable(tpk, records);
+        end
     end
+    scope = request.scope;
     if verify_everything
         scan_attrs(tpk, 0:tpk.tensor_count);
     end
@@ -24,13 +32,5 @@ function [arrays, records] = read_request(tpk, request)
     end
     if verify_everything
         check_padding(tpk);
-    end
-end
-
-function records = without_repeats(records)
-% Keep the first mention of each record, in the order given.
-    if numel(records) > 1
-        [~, first_mentions] = unique(records, 'first');
-        records = records(sort(first_mentions));
     end
 end

@@ -10,7 +10,8 @@ function array = read_slice(tpk, record, request)
         components = decode_elements(zeros(0, 1, 'uint8'), type, 0, tpk, record);
     else
         [firsts, span] = element_spans(shape(stored_axes), start(stored_axes), count(stored_axes));
-        components = read_spans(tpk, record, type, firsts, span, request.Verify);
+        by_blocks = prepare_records(tpk, record, request.Verify);
+        components = read_spans(tpk, record, type, firsts, span, by_blocks);
     end
     layout = plain_layout(count, stored_axes, request.Layout, request.Class);
     array = arrange(components, layout, tpk, record);

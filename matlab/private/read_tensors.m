@@ -10,7 +10,7 @@ function arrays = read_tensors(tpk, records, layouts, verify)
     if any(tpk.encoding(records) ~= 0)
         tpk.frame_tables(records) = read_frame_tables(tpk, records);
     end
-    if ~verify
+    if ~prepare_records(tpk, records, verify)
         arrays = read_pass(tpk, records, layouts, 'none');
         return
     end
@@ -98,8 +98,10 @@ end
 function [distinct, places] = group_ties(tpk, records)
 % DISTINCT has one record for each set of tied RECORDS, in the order of their stored bytes.
 % PLACES{N} is a row that says where in RECORDS the members of set N are.
-    [owners, order] = sort(tpk.owner(records));
-    [first, last] = group_bounds(diff(owners) ~= 0);
+    [~, order] = sort(tpk.owner(records));
+    [~, by_offset] = sort(tpk.offset(records(order)));  % Only a .tpk must have them in order.
+    order = order(by_offset);
+    [first, last] = group_bounds(diff(tpk.owner(records(order))) ~= 0);
     distinct = records(order(first));
     places = mat2cell(order', 1, (last - first + 1)');
 end

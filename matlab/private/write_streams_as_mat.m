@@ -33,7 +33,8 @@ function names = write_streams_as_mat(path, streams, lengths, adlers, file)
         parts(:, n) = {fronts(:, n); zeros(zero_counts(n), 1, 'uint8'); filler_blocks; ...
                        streams{n}(3:end - 4); checks(:, n); spare};
     end
-    write_temporary(path, vertcat(mat_file_header(), parts{:}), file);
+    [append, closer] = temporary_writer(path, file);  %#ok<ASGLU>
+    append(vertcat(mat_file_header(), parts{:}));
 end
 
 function [filler, blocks] = make_filler(path)
@@ -113,21 +114,4 @@ function spare = spare_bytes()
 % on into, such a stream fails instead. MATLAB gets a file that is exactly as its manual describes.
     longer_than_any_block_header = 600;
     spare = zeros(is_octave() * longer_than_any_block_header, 1, 'uint8');
-end
-
-function write_temporary(path, content, file)
-% Write all of CONTENT to a new file, or throw. A full disk must not look like an invalid stream.
-    [fid, reason] = fopen(path, 'w');
-    if fid >= 0
-        closer = onCleanup(@() fclose(fid));
-        reason = 'the disk may be full';
-        written = fwrite(fid, content, 'uint8');
-        % Seeking flushes the buffer, and so shows whether the last bytes found room.
-        if written == numel(content) && fseek(fid, 0, 'eof') == 0 && ftell(fid) == written
-            return
-        end
-    end
-    cause = sprintf('cannot write the temporary file %s, which decompressing needs (%s)', ...
-                    path, reason);
-    raise_error('io', file, cause, 'Check the free space and the permissions of tempdir.');
 end

@@ -1,0 +1,113 @@
+function [paths, remover] = unzip_members(input, members, chosen)
+%UNZIP_MEMBERS Inflate some members of a zip into temporary files.
+%   [PATHS, REMOVER] = UNZIP_MEMBERS(INPUT, MEMBERS, CHOSEN) takes MEMBERS from READ_ZIP_DIRECTORY,
+%   and the positions of deflated ones. PATHS is a cell column with a file for each, or '' for one
+%   that is damaged. The files last as long as REMOVER.
+%
+%   UNZIP never sees the user's file. It takes all members or none, and makes paths of their names,
+%   and in Octave a shell sees the file's name. So it gets a zip of the chosen members alone, with
+%   numbers for names.
+    paths = cell(numel(chosen), 1);
+    remover = [];
+    if isempty(chosen)
+        return
+    end
+    folder = tempname();
+    mkdir(folder);
+    names = cellstr(reshape(sprintf('%08d', 0:numel(chosen)), 8, [])');
+    all_paths = cellfun(@(name) [folder filesep() name], [names; {'all.zip'}], ...
+                        'UniformOutput', false);
+    remover = onCleanup(@() remove_folder(folder, all_paths));
+    paths = all_paths(2:end - 1);
+    unzip_some = @(some) copy_and_unzip(input, members, chosen(some), names([1; some + 1]), folder);
+
+    % A plain zip holds 4 GiB and 65,535 members.
+    batch_numbers = [floor(totals_before(members.stored_size(chosen)) / 2^30), ...
+                     floor((0:numel(chosen) - 1)' / 2^15)];
+    [first, last] = group_bounds(any(diff(batch_numbers, 1, 1), 2));
+    calls = file_system();
+    for batch = 1:numel(first)
+        together = (first(batch):last(batch))';
+        if unzip_some(together)
+            continue
+        end
+        for n = together'  % UNZIP does not say which member is at fault.
+            calls.remove(paths{n});
+            if ~unzip_some(n)
+                paths{n} = '';
+            end
+        end
+    end
+end
+
+function remove_folder(folder, paths)
+% The files are removed by name, since Octave asks before it removes a folder that is not empty.
+    calls = file_system();
+    cellfun(calls.remove, paths);
+    [~] = rmdir(folder);
+end
+
+function is_done = copy_and_unzip(input, members, chosen, names, folder)
+% The zip's first member is empty. If even that does not come out, then UNZIP is at fault.
+    calls = file_system();
+    zip_path = [folder filesep() 'all.zip'];
+    first_path = [folder filesep() names{1}];
+    calls.remove(first_path);
+    write_zip(zip_path, input, members, chosen, names);
+    reason = '';
+    try
+        calls.unzip(zip_path, folder);
+    catch failure
+        reason = failure.message;
+    end
+    if ~exist(first_path, 'file') || ~isempty(regexpi(reason, 'disk full|no space', 'once'))
+        cause = sprintf('cannot unzip into %s (%s)', folder, printable(strtrim(reason)));
+        advice = 'Check the free space of tempdir. Octave also needs the program unzip.';
+        raise_error('io', input.file, cause, advice);
+    end
+    is_done = isempty(reason);
+end
+
+function write_zip(path, input, members, chosen, names)
+% Copy the CHOSEN members' bytes into a new zip, after an empty member.
+    count = numel(names);
+    each = ones(count, 1);
+    stored_sizes = [0; members.stored_size(chosen)];
+    name_size = 8;
+    version = 20;
+    first_of_january_1980 = 33;
+    shared = [as_fields([version * each, 0 * each, [0; members.method(chosen)], 0 * each, ...
+                         first_of_january_1980 * each], 'uint16')
+              as_fields([[0; members.crc(chosen)], stored_sizes, [0; members.size(chosen)]], ...
+                        'uint32')
+              as_fields([name_size * each, 0 * each], 'uint16')];
+    name_bytes = uint8(char(names)');
+    headers = [repmat(uint8([double('PK'), 3, 4]'), 1, count); shared; name_bytes];
+    lengths = size(headers, 1) + stored_sizes;
+    directory = [repmat(uint8([double('PK'), 1, 2, version, 0]'), 1, count)
+                 shared
+                 zeros(10, count, 'uint8')
+                 as_fields(totals_before(lengths), 'uint32')
+                 name_bytes];
+    end_record = [uint8([double('PK'), 5, 6]')
+                  as_fields([0, 0, count, count], 'uint16')
+                  as_fields([numel(directory), sum(lengths)], 'uint32')
+                  zeros(2, 1, 'uint8')];
+
+    [append, closer] = temporary_writer(path, input.file);  %#ok<ASGLU>
+    append(headers(:, 1));
+    piece_size = 2^22;
+    for n = 1:numel(chosen)
+        append(headers(:, n + 1));
+        for done = 0:piece_size:stored_sizes(n + 1) - 1
+            append(read_bytes(input, members.start(chosen(n)) + done, ...
+                              min(piece_size, stored_sizes(n + 1) - done)));
+        end
+    end
+    append([directory(:); end_record]);
+end
+
+function bytes = as_fields(numbers, field_class)
+% A column of bytes for each row of NUMBERS.
+    bytes = reshape(to_bytes(cast(numbers', field_class)), [], size(numbers, 1));
+end
