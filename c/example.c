@@ -1,4 +1,4 @@
-/* Lists the tensors of a file, and adds up the values of the named tensor if it is float32. */
+/* Lists the tensors of a file, and adds up the values of the named tensor. */
 #include "tpk.h"
 
 /* Prints a line such as "fc.weight: float32 [2, 3]". */
@@ -25,18 +25,14 @@ static int print_sum(tpk_file *file, const char *name) {
     tpk_tensor tensor;
     int code = tpk_find(file, name, &tensor);
     if (code != TPK_OK) return code;
-    if (tensor.dtype != TPK_FLOAT32) {
-        printf("sum: none, since %s is not float32\n", tensor.name);
-        return TPK_OK;
-    }
 
-    /* If malloc fails, tpk_read refuses the null buffer and explains why. */
-    size_t size = (size_t)tensor.nbytes;
-    float *values = (float *)malloc(size);
-    code = tpk_read(file, &tensor, values, size);
+    /* If calloc fails, tpk_read_doubles refuses the null buffer and explains why. */
+    size_t count = (size_t)tensor.count;
+    double *values = (double *)calloc(count, sizeof *values);
+    code = tpk_read_doubles(file, &tensor, values, count);
     if (code == TPK_OK) {
         double sum = 0;
-        for (size_t i = 0; i < tensor.count; i++) sum += (double)values[i];
+        for (size_t i = 0; i < count; i++) sum += values[i];
         printf("sum: %g\n", sum);
     }
     free(values);

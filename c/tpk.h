@@ -4,7 +4,7 @@
  *     tpk_tensor tensor;
  *     float weight[2][3];
  *     if (tpk_open(&file, "example.tpk") || tpk_find(&file, "fc.weight", &tensor) ||
- *         tpk_read(&file, &tensor, weight, sizeof weight))
+ *         tpk_read_floats(&file, &tensor, &weight[0][0], 6))
  *         fprintf(stderr, "%s\n", file.message);
  *     tpk_close(&file);
  *
@@ -22,6 +22,7 @@
 #define TPK_H
 
 #include <errno.h>
+#include <float.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -63,7 +64,8 @@ enum {
     TPK_ERR_BAD_VALUE,
     TPK_ERR_BAD_PADDING,
     TPK_ERR_BAD_FRAME_TABLE,
-    TPK_ERR_BAD_STREAM
+    TPK_ERR_BAD_STREAM,
+    TPK_ERR_CANNOT_REPRESENT /* Only from tpk_read_floats and tpk_read_doubles */
 };
 
 /* Element types (section 4) */
@@ -154,7 +156,15 @@ static inline int tpk_find(tpk_file *file, const char *name, tpk_tensor *tensor)
 /* Describes the tensor at this position, from 0 to file.tensor_count - 1. */
 static inline int tpk_at(tpk_file *file, size_t position, tpk_tensor *tensor);
 
-/* Writes a tensor's values to a buffer of `size` bytes, which must be at least tensor.nbytes.
+/* These two write the values of a tensor of any real type to a buffer of `count` elements, which
+ * must be at least tensor.count. The values are verified and row-major. A float64 is rounded to the
+ * nearest float. An integer that would change, or a float that would overflow, is an error. */
+static inline int tpk_read_floats(tpk_file *file, const tpk_tensor *tensor, float *buffer,
+                                  size_t count);
+static inline int tpk_read_doubles(tpk_file *file, const tpk_tensor *tensor, double *buffer,
+                                   size_t count);
+
+/* Writes a tensor's values in their own type to a buffer of `size` bytes, at least tensor.nbytes.
  * The values are verified, decompressed, row-major and in the host's byte order. Types of under
  * 8 bits stay packed. Strings come as tensor.count ends of type uint64_t, and then their bytes
  * (section 4). A failure leaves none of the file's bytes in the buffer. */
@@ -345,7 +355,7 @@ static inline const char *tpk_code_name(int code) {
         "unknown_feature", "bad_header", "trailing_data", "damaged_index", "bad_name", "bad_record",
         "bad_layout", "duplicate_name", "bad_attribute", "unsupported_encoding",
         "unsupported_dtype", "damaged_tensor", "bad_value", "bad_padding", "bad_frame_table",
-        "bad_stream"};
+        "bad_stream", "cannot_represent"};
     if (code < 0 || (size_t)code >= sizeof names / sizeof *names) return "unknown";
     return names[code];
 }
@@ -2263,6 +2273,244 @@ static inline int tpk_read(tpk_file *file, const tpk_tensor *tensor, void *buffe
     tpk_clear_spare_bits_(record, values);
     tpk_to_host_byte_order_(record, values);
     return TPK_OK;
+}
+
+/* ---- Reading values as float or double ------------------------------------------------------- */
+
+/* Where a small float has its NaNs and infinities (section 4). */
+typedef enum { TPK_IEEE_, TPK_FN_, TPK_FNUZ_, TPK_POWER_, TPK_FINITE_ } tpk_specials_;
+
+typedef struct {
+    unsigned exponent_bits; /* 0 if the type is no small float */
+    unsigned mantissa_bits;
+    int bias;
+    tpk_specials_ specials;
+} tpk_small_float_;
+
+static inline tpk_small_float_ tpk_small_float_of_(unsigned dtype) {
+    static const struct {
+        unsigned dtype;
+        tpk_small_float_ form;
+    } table[] = {{TPK_FLOAT16, {5, 10, 15, TPK_IEEE_}},
+                 {TPK_BFLOAT16, {8, 7, 127, TPK_IEEE_}},
+                 {TPK_FLOAT8_E4M3FN, {4, 3, 7, TPK_FN_}},
+                 {TPK_FLOAT8_E4M3FNUZ, {4, 3, 8, TPK_FNUZ_}},
+                 {TPK_FLOAT8_E5M2, {5, 2, 15, TPK_IEEE_}},
+                 {TPK_FLOAT8_E5M2FNUZ, {5, 2, 16, TPK_FNUZ_}},
+                 {TPK_FLOAT8_E8M0FNU, {8, 0, 127, TPK_POWER_}},
+                 {TPK_FLOAT4_E2M1FN, {2, 1, 1, TPK_FINITE_}},
+                 {TPK_FLOAT6_E2M3FN, {2, 3, 1, TPK_FINITE_}},
+                 {TPK_FLOAT6_E3M2FN, {3, 2, 3, TPK_FINITE_}}};
+    for (size_t i = 0; i < sizeof table / sizeof *table; i++) {
+        if (table[i].dtype == dtype) return table[i].form;
+    }
+    tpk_small_float_ none = {0, 0, 0, TPK_FINITE_};
+    return none;
+}
+
+/* A double's fields. Building one from them needs no maths library. */
+#define TPK_DOUBLE_MANTISSA_BITS_ 52u
+#define TPK_DOUBLE_BIAS_ 1023
+#define TPK_DOUBLE_INFINITY_ (UINT64_C(0x7FF) << TPK_DOUBLE_MANTISSA_BITS_)
+#define TPK_DOUBLE_NAN_ (UINT64_C(0xFFF) << (TPK_DOUBLE_MANTISSA_BITS_ - 1))
+
+static inline double tpk_double_of_bits_(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline double tpk_small_float_value_(tpk_small_float_ form, unsigned pattern) {
+    unsigned top_mantissa = (1u << form.mantissa_bits) - 1;
+    unsigned top_exponent = (1u << form.exponent_bits) - 1;
+    unsigned mantissa = pattern & top_mantissa;
+    unsigned exponent = (pattern >> form.mantissa_bits) & top_exponent;
+    uint64_t sign = (uint64_t)(pattern >> (form.mantissa_bits + form.exponent_bits)) << 63;
+
+    if (exponent == top_exponent) {
+        if (form.specials == TPK_IEEE_ && mantissa == 0)
+            return tpk_double_of_bits_(sign | TPK_DOUBLE_INFINITY_);
+        if (form.specials == TPK_IEEE_ || form.specials == TPK_POWER_ ||
+            (form.specials == TPK_FN_ && mantissa == top_mantissa))
+            return tpk_double_of_bits_(sign | TPK_DOUBLE_NAN_);
+    }
+    if (exponent == 0 && form.specials != TPK_POWER_) { /* Zero, or a subnormal number */
+        if (form.specials == TPK_FNUZ_ && mantissa == 0 && sign)
+            return tpk_double_of_bits_(TPK_DOUBLE_NAN_);
+        uint64_t least = (uint64_t)(TPK_DOUBLE_BIAS_ + 1 - form.bias - (int)form.mantissa_bits);
+        return mantissa * tpk_double_of_bits_(sign | least << TPK_DOUBLE_MANTISSA_BITS_);
+    }
+    uint64_t power = (uint64_t)(TPK_DOUBLE_BIAS_ + (int)exponent - form.bias);
+    return tpk_double_of_bits_(sign | power << TPK_DOUBLE_MANTISSA_BITS_ |
+                               (uint64_t)mantissa << (TPK_DOUBLE_MANTISSA_BITS_ -
+                                                      form.mantissa_bits));
+}
+
+/* The bits of one element of 16 bits or fewer, in what tpk_read gives. */
+static inline unsigned tpk_pattern_at_(const uint8_t *values, unsigned bits, size_t position) {
+    if (bits == 16) {
+        uint16_t word;
+        memcpy(&word, values + 2 * position, sizeof word);
+        return word;
+    }
+    uint64_t first_bit = (uint64_t)position * bits;
+    const uint8_t *byte = values + (size_t)(first_bit / 8);
+    unsigned shift = (unsigned)(first_bit % 8);
+    unsigned pattern = (unsigned)byte[0] >> shift;
+    if (shift + bits > 8) pattern |= (unsigned)byte[1] << (8 - shift);
+    return pattern & ((1u << bits) - 1);
+}
+
+/* The value of one element of 16 bits or fewer. A float holds each of them exactly. */
+static inline double tpk_pattern_value_(unsigned dtype, unsigned pattern) {
+    tpk_small_float_ form = tpk_small_float_of_(dtype);
+    if (form.exponent_bits > 0) return tpk_small_float_value_(form, pattern);
+
+    int is_signed = dtype == TPK_INT2 || dtype == TPK_INT4 || dtype == TPK_INT8 ||
+                    dtype == TPK_INT16;
+    unsigned top_bit = is_signed ? pattern & (1u << (tpk_type_of_(dtype).bits - 1)) : 0;
+    return (double)pattern - 2.0 * top_bit;
+}
+
+/* The result is floats or doubles, as `width` says. */
+static inline void tpk_put_real_(uint8_t *result, size_t width, size_t position, double value) {
+    float narrow = (float)value;
+    if (width == sizeof narrow) {
+        memcpy(result + position * sizeof narrow, &narrow, sizeof narrow);
+    } else {
+        memcpy(result + position * sizeof value, &value, sizeof value);
+    }
+}
+
+/* Widens elements of 16 bits or fewer where they lie. The last goes first, so none is overwritten
+ * before its turn. With more elements than patterns, a table of all the patterns is quicker. */
+static inline void tpk_widen_patterns_(unsigned dtype, uint8_t *values, size_t count,
+                                       size_t width) {
+    unsigned bits = tpk_type_of_(dtype).bits;
+    size_t pattern_count = (size_t)1 << bits;
+    float *table = count > pattern_count ? (float *)malloc(pattern_count * sizeof *table) : NULL;
+    for (size_t pattern = 0; table && pattern < pattern_count; pattern++)
+        table[pattern] = (float)tpk_pattern_value_(dtype, (unsigned)pattern);
+
+    for (size_t position = count; position-- > 0;) {
+        unsigned pattern = tpk_pattern_at_(values, bits, position);
+        double value = table ? (double)table[pattern] : tpk_pattern_value_(dtype, pattern);
+        tpk_put_real_(values, width, position, value);
+    }
+    free(table);
+}
+
+/* Whether an integer of this magnitude has at most `digits` binary digits between its zeros. */
+static inline int tpk_has_few_digits_(uint64_t magnitude, int digits) {
+    uint64_t lowest_bit = magnitude & (0 - magnitude);
+    return magnitude >> digits < lowest_bit || magnitude == 0;
+}
+
+/* Gives one element of 32 or 64 bits, and says whether a real of `width` bytes can stand for it:
+ * an integer must stay exact, and a finite float must stay finite. */
+static inline int tpk_wide_value_(unsigned dtype, const uint8_t *values, size_t position,
+                                  size_t width, double *value) {
+    union {
+        float float32;
+        int32_t int32;
+        uint32_t uint32;
+        int64_t int64;
+        uint64_t uint64;
+        double float64;
+    } element;
+    const int is_long = dtype == TPK_INT64 || dtype == TPK_UINT64 || dtype == TPK_FLOAT64;
+    if (is_long) {
+        memcpy(&element, values + 8 * position, 8);
+    } else {
+        memcpy(&element, values + 4 * position, 4);
+    }
+
+    if (dtype == TPK_FLOAT32) {
+        *value = (double)element.float32;
+        return 1;
+    }
+    if (dtype == TPK_FLOAT64) {
+        const double first_to_overflow = 340282356779733661637539395458142568448.0;
+        *value = element.float64;
+        double magnitude = *value < 0 ? -*value : *value;
+        return !(magnitude >= first_to_overflow && magnitude <= DBL_MAX);
+    }
+    uint64_t magnitude = is_long ? element.uint64 : element.uint32;
+    int64_t integer = is_long ? element.int64 : element.int32;
+    int is_negative = integer < 0 && (dtype == TPK_INT32 || dtype == TPK_INT64);
+    if (is_negative) magnitude = 0 - (uint64_t)integer;
+    *value = is_negative ? -(double)magnitude : (double)magnitude;
+    return tpk_has_few_digits_(magnitude, width == sizeof(float) ? FLT_MANT_DIG : DBL_MANT_DIG);
+}
+
+/* Converts elements of 32 or 64 bits, from the last to the first. `result` may be `values`, unless
+ * its elements are narrower. */
+static inline int tpk_convert_wide_(tpk_file *file, const tpk_record_ *record,
+                                    const uint8_t *values, uint8_t *result, size_t width) {
+    for (size_t position = (size_t)record->element_count; position-- > 0;) {
+        double value;
+        if (!tpk_wide_value_(record->dtype, values, position, width, &value))
+            return TPK_FAIL_WITH_ADVICE_(file, TPK_ERR_CANNOT_REPRESENT,
+                                         "Read it as a wider type, or as it is with tpk_read",
+                                         record->name, "has a value that a %s cannot hold",
+                                         width == sizeof(float) ? "float" : "double");
+        tpk_put_real_(result, width, position, value);
+    }
+    return TPK_OK;
+}
+
+/* As tpk_read_reals_, once the tensor and the buffer are known to be fit. */
+static inline int tpk_read_and_convert_(tpk_file *file, const tpk_tensor *tensor, uint8_t *result,
+                                        size_t width) {
+    const tpk_record_ *record = &file->state_->records[tensor->position_];
+    unsigned bits = tpk_type_of_(record->dtype).bits;
+    int is_narrowed = bits > 8 * width;
+    uint8_t *values = is_narrowed ? (uint8_t *)tpk_allocate_(record->decoded_length) : result;
+    if (!values) return tpk_fail_out_of_memory_(file);
+
+    int code = tpk_read(file, tensor, values, (size_t)record->decoded_length);
+    unsigned own_dtype = width == sizeof(float) ? TPK_FLOAT32 : TPK_FLOAT64;
+    if (code == TPK_OK && bits <= 16) {
+        tpk_widen_patterns_(record->dtype, values, (size_t)record->element_count, width);
+    } else if (code == TPK_OK && record->dtype != own_dtype) {
+        code = tpk_convert_wide_(file, record, values, result, width);
+    }
+    if (is_narrowed) free(values);
+    return code;
+}
+
+/* `buffer` has room for `count` floats or doubles, which are `width` bytes each. */
+static inline int tpk_read_reals_(tpk_file *file, const tpk_tensor *tensor, void *buffer,
+                                  size_t count, size_t width) {
+    TPK_TRY_(tpk_check_tensor_(file, tensor));
+    const tpk_record_ *record = &file->state_->records[tensor->position_];
+    TPK_TRY_(tpk_check_decodable_(file, record));
+    if (record->dtype == TPK_STRING || record->dtype == TPK_COMPLEX64 ||
+        record->dtype == TPK_COMPLEX128)
+        return TPK_FAIL_WITH_ADVICE_(file, TPK_ERR_CANNOT_REPRESENT, "Read it with tpk_read",
+                                     record->name, "is %s, which is no real number",
+                                     tpk_type_of_(record->dtype).name);
+    if (record->element_count == 0) return TPK_OK;
+
+    if (!buffer || count < record->element_count) {
+        size_t given = buffer ? count : 0;
+        return TPK_FAIL_WITH_ADVICE_(file, TPK_ERR_LIMIT, "Allocate tensor.count elements",
+                                     record->name, "needs a buffer of %llu elements, not %llu",
+                                     (tpk_llu_)record->element_count, (tpk_llu_)given);
+    }
+    int code = tpk_read_and_convert_(file, tensor, (uint8_t *)buffer, width);
+    if (code) memset(buffer, 0, (size_t)record->element_count * width);
+    return code;
+}
+
+static inline int tpk_read_floats(tpk_file *file, const tpk_tensor *tensor, float *buffer,
+                                  size_t count) {
+    return tpk_read_reals_(file, tensor, buffer, count, sizeof *buffer);
+}
+
+static inline int tpk_read_doubles(tpk_file *file, const tpk_tensor *tensor, double *buffer,
+                                   size_t count) {
+    return tpk_read_reals_(file, tensor, buffer, count, sizeof *buffer);
 }
 
 /* ---- Verifying ------------------------------------------------------------------------------- */

@@ -6,7 +6,7 @@ function failures = tpk_selftest(folder)
 %   Each valid fixture of the format must give its recorded names, shapes, types, values and
 %   attributes: whole, in part, and after a rewrite. Each invalid fixture must give its error code.
 %   Further checks cover large tensors, structs, layouts, printing, strings, replacing a file,
-%   and saving and restoring nested values.
+%   saving and restoring nested values, and .npy, .npz and .safetensors files.
 %
 %   TPK_SELFTEST(FOLDER) takes the fixtures from FOLDER/valid and FOLDER/invalid.
 %
@@ -17,16 +17,21 @@ function failures = tpk_selftest(folder)
 %
 %   See also TPK_READ, TPK_INFO, TPK_WRITE, TPK_SAVE, TPK_RESTORE.
     if nargin < 1
-        folder = default_fixture_folder();
+        fixtures = default_fixtures();
+    else
+        fixtures = fixtures_in_folder(file_argument(folder, 'tpk_selftest'));
     end
-    folder = file_argument(folder, 'tpk_selftest');
-    checks = [fixture_checks(folder, 'valid', @check_valid_fixture)
-              fixture_checks(folder, 'invalid', @check_invalid_fixture)
+    checks = [fixture_checks(fixtures, 'valid', @check_valid_fixture)
+              fixture_checks(fixtures, 'invalid', @check_invalid_fixture)
               feature_checks()
-              tree_checks()];
+              tree_checks()
+              other_format_checks()];
     total = size(checks, 1);
-    state = warning('off', 'tensorpack:plain_values');  % The checks read files in both ways.
+    % The checks give cause for these warnings on purpose.
+    state = [warning('off', 'tensorpack:plain_values'), warning('off', 'tensorpack:renamed'), ...
+             warning('off', 'tensorpack:left_out')];
     restorer = onCleanup(@() warning(state));
+
     found = cell(0, 1);
     for n = 1:total
         try
@@ -47,30 +52,57 @@ function failures = tpk_selftest(folder)
     end
 end
 
-function folder = default_fixture_folder()
-% The fixtures are beside this file after 'tensorpack matlab', and one folder up in a checkout.
+function fixtures = default_fixtures()
+% A cell with a row {name, bytes} for each file, such as valid/example.tpk. They are packed into one
+% file beside this one after 'tensorpack matlab', and are one folder up in a checkout.
     here = fileparts(mfilename('fullpath'));
-    folder = fullfile(here, 'tpk_fixtures');
-    if ~exist(folder, 'dir')
-        folder = fullfile(fileparts(here), 'fixtures');
+    packed = fullfile(here, 'tpk_selftest.tpk');
+    if exist(packed, 'file')
+        [contents, names] = tpk_read(packed);
+        fixtures = [names; values(contents, names)]';
+    else
+        fixtures = fixtures_in_folder(fullfile(fileparts(here), 'fixtures'));
     end
 end
 
-function checks = fixture_checks(folder, kind, check)
-% A row {title, check} for each fixture in FOLDER/KIND, like those of FEATURE_CHECKS.
-    kind_folder = anchored_path(fullfile(folder, kind));
-    listing = dir(fullfile(kind_folder, '*.tpk'));
-    if isempty(listing)
-        raise_error('io', fullfile(folder, kind), 'there are no fixtures here', ...
-                    'Run ''tensorpack matlab DIR'', which writes them beside tpk_selftest.m.');
+function fixtures = fixtures_in_folder(folder)
+% As DEFAULT_FIXTURES, for FOLDER/valid and FOLDER/invalid.
+    calls = file_system();
+    fixtures = cell(0, 2);
+    for kind = {'valid', 'invalid'}
+        kind_folder = fullfile(folder, kind{1});
+        names = calls.list(anchored_path(kind_folder));
+        if isempty(names)
+            raise_error('io', kind_folder, 'there are no fixtures here', ...
+                        'Run ''tensorpack matlab DIR'', which writes them beside tpk_selftest.m.');
+        end
+        contents = cellfun(@(name) content_of(fullfile(kind_folder, name)), names, ...
+                           'UniformOutput', false);
+        fixtures = [fixtures; joined_texts([kind{1} '/'], names), contents];  %#ok<AGROW>
     end
-    checks = cell(numel(listing), 2);
-    for n = 1:numel(listing)
-        file = fullfile(kind_folder, listing(n).name);
-        json_file = [file(1:end - numel('.tpk')) '.json'];
-        checks{n, 1} = [kind '/' listing(n).name];
-        checks{n, 2} = @(scratch_file) check(file, read_json(json_file), scratch_file);
+end
+
+function bytes = content_of(file)
+    [input, closer] = open_input(file);  %#ok<ASGLU>
+    bytes = read_bytes(input, 0, input.disk_size);
+end
+
+function checks = fixture_checks(fixtures, kind, check)
+% A row {title, check} for each fixture of this KIND, like those of FEATURE_CHECKS.
+    names = fixtures(matches_glob(fixtures(:, 1), [kind '/*.tpk']), 1);
+    checks = cell(numel(names), 2);
+    for n = 1:numel(names)
+        bytes = attr_value(fixtures, names{n}, []);
+        json = attr_value(fixtures, [names{n}(1:end - numel('.tpk')) '.json'], []);
+        checks(n, :) = {names{n}, @(scratch_file) check_fixture(check, bytes, json, scratch_file)};
     end
+end
+
+function check_fixture(check, bytes, json, scratch_file)
+% jsondecode may end a text at a zero, so each becomes char(1) and 'zero'.
+    file = fullfile(fileparts(scratch_file), 'fixture.tpk');
+    put_file(file, bytes);
+    check(file, jsondecode(strrep(decode_utf8(json), '\u0000', '\u0001zero')), scratch_file);
 end
 
 function check_invalid_fixture(file, expected, ~)
@@ -90,24 +122,6 @@ function run_in_scratch_folder(check)
     [~, random_name] = fileparts(folder);
     file = fullfile(folder, [random_name '.tpk']);
     mkdir(folder);
-    remover = onCleanup(@() remove_scratch_folder(folder, file));
+    remover = onCleanup(@() remove_folder(folder));
     check(file);
-end
-
-function remove_scratch_folder(folder, file)
-% The file is removed by name, since Octave asks before it removes a folder that is not empty.
-    calls = file_system();
-    calls.remove(file);
-    [~] = rmdir(folder);
-end
-
-function value = read_json(file)
-% Decode a JSON file. jsondecode may end a text at a zero, so each becomes char(1) and 'zero'.
-    [fid, reason] = fopen(file, 'r');
-    if fid < 0
-        raise_error('io', file, sprintf('cannot open the file (%s)', reason), 'Check the path.');
-    end
-    closer = onCleanup(@() fclose(fid));
-    text = decode_utf8(fread(fid, Inf, '*uint8'));
-    value = jsondecode(strrep(text, '\u0000', '\u0001zero'));
 end

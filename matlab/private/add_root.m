@@ -7,6 +7,7 @@ function forest = add_root(forest, draft, place, template)
     if draft.kind == kinds.tensor
         [forest, draft] = add_tensor(forest, draft, place, template);
     end
+    forest.tensor_roots(:) = 1;
     if draft.is_like || is_same_node(draft, children, template)
         forest.roots = -draft.like;
         return
@@ -26,6 +27,9 @@ function forest = add_root(forest, draft, place, template)
     end
     forest = add_node(forest, [draft.kind, label, details], children, draft.data);
     forest.roots = size(forest.heads, 1);
+    if draft.kind == kinds.tensor && isempty(draft.data)
+        forest.tensor_nodes = forest.roots;
+    end
 end
 
 function [forest, draft] = add_tensor(forest, draft, place, template)
@@ -41,6 +45,8 @@ function [forest, draft] = add_tensor(forest, draft, place, template)
     end
     is_run = strcmp(draft.label, 'list');
     forest.tensors = {name, draft.array, draft.record, draft.is_vector, is_run, is_named};
+    forest.tensor_nodes = 0;
+    forest.tensor_roots = 1;
 end
 
 function answer = is_same_node(draft, children, template)

@@ -1,7 +1,7 @@
 function draft = draft_like(value, like, template, place)
 %DRAFT_LIKE Give a value the form of the node that was in its place in the 'Like' file.
 %   DRAFT = DRAFT_LIKE(VALUE, LIKE, TEMPLATE, PLACE) takes a node of TEMPLATE.tree, and a PLACE from
-%   ENCODE_VALUES. DRAFT is as in MAKE_DRAFT. It is [] if VALUE is no longer that sort of value.
+%   PLACES_OF_ITEMS. DRAFT is as in MAKE_DRAFT. It is [] if VALUE is no longer that sort of value.
     tree = template.tree;
     kinds = node_kinds();
     value = fitted_to_label(value, like, template, place);

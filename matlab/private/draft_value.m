@@ -1,6 +1,6 @@
 function draft = draft_value(value, place)
 %DRAFT_VALUE Decide which node stands for a MATLAB value, where no 'Like' file has a say.
-%   DRAFT = DRAFT_VALUE(VALUE, PLACE) takes a PLACE from ENCODE_VALUES. See MAKE_DRAFT.
+%   DRAFT = DRAFT_VALUE(VALUE, PLACE) takes a PLACE from PLACES_OF_ITEMS. See MAKE_DRAFT.
     if is_plain_array(value)
         draft = draft_array(value, place);
     elseif ischar(value)
@@ -75,10 +75,9 @@ end
 
 function draft = draft_cell(items)
 % A row is a list. A long list of plain numbers of one class is a run, which is one tensor.
-    shortest_run = 64;
     if ~isrow(items)
         draft = draft_container('cell', items, size(items));
-    elseif numel(items) >= shortest_run && are_plain_numbers(items)
+    elseif numel(items) >= shortest_run() && are_plain_numbers(items)
         draft = draft_tensor(vertcat(items{:}), 'list');
         draft.is_vector = true;
     else

@@ -1,10 +1,11 @@
-function [forest, is_done] = encode_common_scalars(parent, label, old_tree)
-%ENCODE_COMMON_SCALARS Make the nodes of a draft's plain numbers and ASCII texts, all at once.
-%   [FOREST, IS_DONE] = ENCODE_COMMON_SCALARS(PARENT, LABEL, OLD_TREE) takes a draft, its label, and
+function [forest, is_done] = encode_common_scalars(family, old_tree)
+%ENCODE_COMMON_SCALARS Make the nodes of a family's plain numbers and ASCII texts, all at once.
+%   [FOREST, IS_DONE] = ENCODE_COMMON_SCALARS(FAMILY, OLD_TREE) takes a FAMILY from MAKE_FAMILY, and
 %   the 'Like' file's tree. FOREST has a root for each item that IS_DONE. These are the nodes that
 %   DRAFT_VALUE or DRAFT_LIKE would give, but a call for each item is slow.
     kinds = node_kinds();
-    items = parent.items;
+    items = family.items;
+    label = family.label;
     kind = zeros(size(items));
     if ~any(strcmp(label, {'sparse', 'matlab.complex'}))  % There, even one number is a tensor.
         kind(are_real_scalars(items, 'double')) = kinds.float;
@@ -16,7 +17,7 @@ function [forest, is_done] = encode_common_scalars(parent, label, old_tree)
     kind(is_missing_string) = kinds.none;
 
     % An item that was something else in the 'Like' file is left to DRAFT_LIKE.
-    likes = parent.item_likes;
+    likes = family.likes;
     is_alike = likes > 0;
     old = likes(is_alike);
     is_alike(is_alike) = old_tree.kind(old) == kind(is_alike) & old_tree.label(old) == 0;
@@ -33,7 +34,8 @@ end
 
 function answer = are_ascii_rows(items)
     widths = cellfun('size', items, 2);
-    is_row = widths > 0 & widths == cellfun('prodofsize', items);
+    is_blank = widths == 0 & cellfun('size', items, 1) == 0 & cellfun('ndims', items) == 2;
+    is_row = is_blank | (widths > 0 & widths == cellfun('prodofsize', items));
     answer = is_row & cellfun('isclass', items, 'char');
     rows_of_chars = find(answer);
     [~, row_of_char] = range_index(ones(size(rows_of_chars)), widths(answer));
@@ -46,7 +48,7 @@ function data = scalar_data(items, kind)
     data = cell(size(items));
     data(:) = {zeros(0, 1, 'uint8')};
     for one_kind = [kinds.bool, kinds.int, kinds.float, kinds.text]
-        is_member = kind == one_kind;
+        is_member = kind == one_kind & ~cellfun('isempty', items);
         if ~any(is_member)
             continue
         end

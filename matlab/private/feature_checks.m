@@ -172,7 +172,7 @@ function check_alias_edits(file)
     second = first;
     second.name = 'alias';
     second.attrs = merge_attrs(cell(0, 2), encode_attrs({'alias_of', 'original'}, file));
-    write_and_replace(file, struct('tensors', {{first; second}}, 'metadata', first.attrs, ...
+    write_and_replace(file, struct('tensors', [first; second], 'metadata', first.attrs, ...
                                    'alignment', 64, 'block_size', 2^18));
 
     tensors = tpk_read(file, 'As', 'struct');

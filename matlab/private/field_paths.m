@@ -42,7 +42,7 @@ function paths = paths_below(names, depth)
             head_size = numel(heads{n});
             rests = cellfun(@(name) name(head_size + 1:end), names(members), ...
                             'UniformOutput', false);
-            paths(members) = with_prefix([fields{n} '.'], paths_below(rests, depth + 1));
+            paths(members) = joined_texts([fields{n} '.'], paths_below(rests, depth + 1));
         else
             paths(members) = fields(n);
         end

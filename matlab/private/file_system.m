@@ -6,6 +6,7 @@ function calls = file_system()
 %     [FID, REASON] = create(PATH, TARGET)      Open a new file that is going to replace TARGET.
 %     [IS_DONE, REASON] = replace(PATH, TARGET) Move PATH to TARGET.
 %     remove(PATH)                              Delete the file, if there is one.
+%     NAMES = list(FOLDER)                      A cell column of the files in a folder, if any.
 %     unzip(PATH, FOLDER)                       Unzip into a folder that exists.
 %
 %   Octave's movefile goes through a shell and its delete expands wildcards, so in Octave the
@@ -14,11 +15,11 @@ function calls = file_system()
     if is_octave()
         calls = struct('resolve', @octave_resolve, 'is_read_only', @octave_is_read_only, ...
                        'create', @octave_create, 'replace', @octave_replace, ...
-                       'remove', @octave_remove, 'unzip', @octave_unzip);
+                       'remove', @octave_remove, 'list', @octave_list, 'unzip', @octave_unzip);
     else
         calls = struct('resolve', @(path) path, 'is_read_only', @matlab_is_read_only, ...
                        'create', @matlab_create, 'replace', @matlab_replace, ...
-                       'remove', @matlab_remove, 'unzip', @unzip);
+                       'remove', @matlab_remove, 'list', @matlab_list, 'unzip', @unzip);
     end
 end
 
@@ -54,6 +55,11 @@ function matlab_remove(path)
     if exist(path, 'file')
         delete(path);
     end
+end
+
+function names = matlab_list(folder)
+    listing = dir(folder);
+    names = reshape({listing(~[listing.isdir]).name}, [], 1);
 end
 
 function path = octave_resolve(path)
@@ -99,6 +105,11 @@ end
 
 function octave_remove(path)
     [~, ~] = feval('unlink', path);
+end
+
+function names = octave_list(folder)
+    names = feval('readdir', folder);
+    names = names(~strcmp(names, '.') & ~strcmp(names, '..'));
 end
 
 function octave_unzip(path, folder)

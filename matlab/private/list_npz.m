@@ -37,7 +37,8 @@ function [listing, remover] = list_npz(input, wanted)
     [entries, is_array] = with_headers(entries, input, members, listed, starts, paths, parts);
 
     if ~all(is_array)
-        warning('tensorpack:left_out', '%s: left out %s of the zip, such as %s: no NumPy array.', ...
+        warning('tensorpack:left_out', ...
+                '%s: left out %s that NumPy did not write, such as %s.', ...
                 input.file, counted(sum(~is_array), 'file'), ...
                 quoted(members.name{find(~is_array, 1)}));
     end
@@ -118,7 +119,7 @@ function [entries, is_array] = with_headers(entries, input, members, listed, sta
             entry.offset = members.start(member) + header_size;
             entry.member = [members.start(member), members.size(member), members.crc(member)];
         catch failure
-            if ~any(strcmp(failure.identifier, {'tensorpack:bad_source', 'tensorpack:wrong_format'}))
+            if ~ismember(failure.identifier, {'tensorpack:bad_source', 'tensorpack:wrong_format'})
                 rethrow(failure);
             end
             % Damage is the likelier cause, and must not pass for another kind of file.

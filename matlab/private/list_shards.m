@@ -3,7 +3,7 @@ function listing = list_shards(input)
 %   LISTING = LIST_SHARDS(INPUT) takes the index from OPEN_INPUT.
     file = input.file;
     what = 'the index of shards';
-    refuse_invalid(input.disk_size > 1e8, 'limit', file, 'this is too large for an index of shards');
+    refuse_invalid(input.disk_size > 1e8, 'limit', file, 'an index of shards takes over 100 MB');
     [keys, values] = json_members(index_text(input), file, what);
     weight_map = attr_value([keys, values], 'weight_map', '');
     if isempty(weight_map)
@@ -54,7 +54,7 @@ end
 
 function [listing, path] = list_shard(name, index_file)
 % A shard must be in the folder of its index, or below it.
-    if ~isempty(regexp(name, '^$|^[\\/]|^[A-Za-z]:|(^|[\\/])\.\.($|[\\/])', 'once')) || ...
+    if ~isempty(regexp(name, '^[\\/]|^[A-Za-z]:|(^|[\\/])\.\.($|[\\/])', 'once')) || ...
        isempty(name) || any(name == 0)
         refuse_source(true, index_file, ['the shard ' quoted(name) ' is outside its folder']);
     end

@@ -5,10 +5,13 @@ function forest = make_forest(heads, data)
 %     roots               A column with the node of each part.
 %     tensors             A cell with a row {name, array, record, is_vector, is_run, is_named} for
 %                         each tensor: see MAKE_DRAFT. A tensor that IS_NAMED keeps the name that it
-%                         has in the 'Like' file. Each of the others has a tensor node with no data,
-%                         in the same order, and NAME is only the name that it wants.
+%                         has in the 'Like' file. For the others, NAME is only what they want.
+%     tensor_nodes        A column with the node of each tensor, which has no data until the tensor
+%                         has a name. It is 0 for a tensor that IS_NAMED.
+%     tensor_roots        A column that says which of the roots each tensor is a part of.
 %
 %   A negative number stands for a node of the 'Like' file's tree, which is used as it is.
     forest = struct('heads', heads, 'links', zeros(0, 1), 'data', {data(:)}, ...
-                    'roots', (1:size(heads, 1))', 'tensors', {cell(0, 6)});
+                    'roots', (1:size(heads, 1))', 'tensors', {cell(0, 6)}, ...
+                    'tensor_nodes', zeros(0, 1), 'tensor_roots', zeros(0, 1));
 end

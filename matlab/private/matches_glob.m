@@ -7,6 +7,11 @@ function is_match = matches_glob(names, glob)
     between = strrep(strrep(between, '*', '.*'), '?', '.');
     sets = regexprep(strrep(sets, '^', '\^'), '^\[!', '[^');
     pieces = [between; sets, {''}];
-    starts = regexp(names, ['^' pieces{:} '$'], 'once', 'start');
-    is_match = strcmp(names, glob) | ~cellfun('isempty', starts);
+    is_match = strcmp(names, glob);
+    try
+        starts = regexp(names, ['^' pieces{:} '$'], 'once', 'start');
+    catch
+        return  % REGEXP refuses a range such as z-a, which holds nothing.
+    end
+    is_match = is_match | ~cellfun('isempty', starts);
 end

@@ -5,7 +5,7 @@ function entry = parse_npy_header(header, name, file)
     text_start = 11 + 2 * (header(7) > 1);
     header(header >= 128) = uint8('?');  % Only the names of fields have other characters.
     text = char(header(text_start:end)');
-    text = text(~is_json_space(text));
+    text = regexprep(regexprep(text, '\s+', ' '), ' ?([{}(),:]) ?', '$1');
     if ~strncmp(text, '{', 1)
         raise_error('wrong_format', file, 'this starts as an .npy file does, but is none', ...
                     'Copy the file again.');
@@ -14,7 +14,7 @@ function entry = parse_npy_header(header, name, file)
     text = regexprep(text, '\[.*\](?!'')', '''structured''');
 
     item = ['''descr'':u?''[^'']+''|''fortran_order'':(?:True|False)|' ...
-            '''shape'':\((?:\d+L?,[\dL,]*)?\)'];
+            '''shape'':\((?:(?:\d+L?,){1,64}(?:\d+L?)?)?\)'];
     [items, between] = regexp(text, item, 'match', 'split');
     items = sort(items);
     fault = ['the .npy header of ' quoted(name) ' is damaged'];

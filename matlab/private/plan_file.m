@@ -28,12 +28,9 @@ function plan = plan_file(data, options, file)
         end
     end
 
-    tensors = cell(size(names));
-    for n = 1:numel(names)
-        tensors{n} = plan_tensor(names{n}, pairs{n, 2}, template, like_records(n), file);
-        if like_records(n) > 0
-            refuse_rearranged(tensors{n}, template, like_records(n), file);
-        end
+    tensors = plan_tensors(names, pairs(:, 2), template, like_records, file);
+    for n = reshape(find(like_records > 0), 1, [])
+        refuse_rearranged(tensors{n}, template, like_records(n), file);
     end
     if isempty(options.Layout)
         warn_of_transposes(tensors, like_records, template, file);

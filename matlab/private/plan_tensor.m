@@ -8,6 +8,8 @@ function tensor = plan_tensor(name, value, template, like_record, file)
 %     dtype, length, byte_order, memory_order
 %              The record's fields, as in SPEC.md section 3.
 %     pieces   How the values are cut up for encoding: see PLAN_PIECES.
+%     copy_of  The record of the old file whose bytes are copied as they are, or 0. With that
+%              comes an ENCODING, which is otherwise 0.
 %     owner    The position of the tensor whose bytes this one shares, or its own position.
 %     attrs    The attributes, as the bytes to store. FINISH_PLAN fills in these last two.
     value = to_chars(value);
@@ -19,7 +21,8 @@ function tensor = plan_tensor(name, value, template, like_record, file)
     end
     tensor = struct('name', name, 'value', {value}, 'shape', shape, ...
                     'dtype', own_dtype(name, value, file), 'length', 0, ...
-                    'byte_order', 0, 'memory_order', 1, 'owner', 0, 'attrs', zeros(0, 1, 'uint8'));
+                    'byte_order', 0, 'memory_order', 1, 'copy_of', 0, 'encoding', 0, ...
+                    'owner', 0, 'attrs', zeros(0, 1, 'uint8'));
     if like_record > 0
         tensor = follow_template(tensor, template, like_record, file);
     end

@@ -3,45 +3,65 @@ function plan = plan_tree_file(value, options, file)
 %   PLAN = PLAN_TREE_FILE(VALUE, OPTIONS, FILE) takes the arguments of tpk_save, with its options as
 %   a struct, and gives a PLAN from FINISH_PLAN.
 %
-%   The template from READ_TEMPLATE gets two more fields:
-%     tree       The 'Like' file's tree, from READ_TREE.
+%   The template is the 'Like' file, or the file to append to. READ_TEMPLATE's gets two more fields:
+%     tree       Its tree, from READ_TREE.
 %     is_shared  For each record, true if the tree has its name in several places.
     whole = draft_container('list', {value});
-    if isempty(options.Like)
+    is_appending = options.Append && exist(anchored_path(file), 'file');
+    if is_appending
+        [template, closer] = read_tree_template(file);  %#ok<ASGLU>
+    elseif ~isempty(options.Like)
+        like_file = file_argument(options.Like, 'tpk_save');
+        [template, closer] = read_tree_template(like_file);  %#ok<ASGLU>
+        whole.item_likes = numel(template.tree.kind);
+    else
         template = empty_template();
         template.tree = make_table(zeros(0, 4), [], {});
-    else
-        [template, closer] = read_template(file_argument(options.Like, 'tpk_save'));  %#ok<ASGLU>
-        template.tree = read_tree(template);
-        template.is_shared = find_shared_records(template);
-        whole.item_likes = numel(template.tree.kind);
     end
-    top = struct('file', file, 'path', 'value', 'name', '', 'depth', 0);
-    forest = encode_values(whole, top, template);
 
-    [table, root] = append_forest(template.tree, forest);
-    listed = with_copied_tensors(forest.tensors, table, root, template);
-    [table, listed] = name_new_tensors(table, listed);
+    top = struct('file', file, 'paths', {{'value'}}, 'names', {{''}}, 'depth', 0);
+    forest = encode_values(make_family(whole, 1, '', top, 1), template);
+    [table, root, tensor_nodes] = append_forest(template.tree, forest);
+    listed = forest.tensors;
+    copied = zeros(0, 1);
+    if is_appending
+        [table, root] = appended_root(table, root, template.tree, file);
+        copied = records_to_copy(table, root, template);
+        taken = template.names(copied);
+    else
+        listed = with_copied_tensors(listed, table, root, template);
+        taken = listed([listed{:, 6}], 1);
+    end
+    [table, listed] = name_new_tensors(table, listed, tensor_nodes(tensor_nodes > 0), taken);
     table = without_unused_nodes(table, root, numel(template.tree.kind));
     check_tree_limits(table, file);
 
     [listed, like_records] = in_template_order(listed, vertcat(zeros(0, 1), listed{:, 3}));
-    tensors = cell(size(like_records));
-    given_attrs = repmat({cell(0, 2)}, size(like_records));
-    for n = 1:numel(tensors)
-        [name, array, record, is_vector, is_run] = listed{n, 1:5};
-        tensors{n} = plan_tensor(name, array, template, record, file);
-        if is_vector
-            tensors{n}.shape = numel(array);
-        end
-        if is_run
-            given_attrs{n} = encode_attrs({'role', 'constant'}, file);
-        end
+    tensors = plan_tensors(listed(:, 1), listed(:, 2), template, like_records, file);
+    for n = find([listed{:, 4}])
+        tensors{n}.shape = numel(listed{n, 2});
     end
+    given_attrs = repmat({cell(0, 2)}, size(like_records));
+    given_attrs([listed{:, 5}]) = {encode_attrs({'role', 'constant'}, file)};
+    if is_appending
+        tensors = [plan_copies(template, copied); tensors];
+        like_records = [copied; like_records];
+        given_attrs = [reshape(template.frame_attrs(copied + 1), [], 1); given_attrs];
+    end
+
     [key, kind] = tree_attr();
     metadata = [encode_attrs(to_pairs(options.Metadata, '''Metadata''', file), file)
                 {key, attr_entry(kind, uint8(key(:)), table_bytes(table))}];
     plan = finish_plan(tensors, like_records, given_attrs, metadata, template, file);
+    if is_appending
+        plan.old_header_crc = template.header_crc;
+    end
+end
+
+function [template, closer] = read_tree_template(file)
+    [template, closer] = read_template(file);
+    template.tree = read_tree(template);
+    template.is_shared = find_shared_records(template);
 end
 
 function is_shared = find_shared_records(template)
@@ -53,7 +73,7 @@ function is_shared = find_shared_records(template)
     is_shared = ismember((1:template.tensor_count)', shared_records);
 end
 
-function [table, root] = append_forest(old, forest)
+function [table, root, tensor_nodes] = append_forest(old, forest)
 % One table of the 'Like' file's nodes, and then the forest's.
     renumbered = @(nodes) abs(nodes) + numel(old.kind) * (nodes > 0);
     heads = forest.heads;
@@ -61,6 +81,7 @@ function [table, root] = append_forest(old, forest)
     table = make_table([old.kind, old.label, old.details, old.child_count; heads], ...
                        [old.links; renumbered(forest.links)], [old.data; forest.data]);
     root = renumbered(forest.roots);
+    tensor_nodes = renumbered(forest.tensor_nodes);
 end
 
 function listed = with_copied_tensors(listed, table, root, template)
@@ -79,23 +100,55 @@ function listed = with_copied_tensors(listed, table, root, template)
     end
 end
 
-function [table, listed] = name_new_tensors(table, listed)
-% Give a free name to each tensor that has none, and put it into the tensor's node.
-    is_named = [listed{:, 6}];
-    if all(is_named)
-        return
-    end
-    wanted = cellfun(@storable_name, listed(~is_named, 1), 'UniformOutput', false);
-    names = free_names(wanted, listed(is_named, 1));
-    listed(~is_named, 1) = names;
-    kinds = node_kinds();
-    nodes = table.kind == kinds.tensor & table.data_size == 0;
-    table.data(nodes) = cellfun(@encode_utf8, names, 'UniformOutput', false);
+function records = records_to_copy(table, root, template)
+% All the old file's records, but for those that only the replaced fields held.
+    old_count = numel(template.tree.kind);
+    used = nodes_below(table, root, true);
+    records = (1:template.tensor_count)';
+    is_kept = ~ismember(records, template.tree.record) | ...
+              ismember(records, template.tree.record(used(used <= old_count)));
+    records = records(is_kept, 1);
 end
 
-function name = storable_name(path)
-% The nearest name that the format can hold. The tree keeps the true keys.
+function tensors = plan_copies(template, records)
+% What PLAN_TENSORS gives, for RECORDS whose stored bytes are copied.
+    tensors = cell(size(records));
+    copy = plan_tensor('', [], [], 0, template.file);
+    for n = 1:numel(records)
+        record = records(n);
+        copy.name = template.names{record};
+        copy.shape = shape_of(template, record);
+        copy.copy_of = template.owner(record);
+        copy.dtype = template.dtype(record);
+        copy.length = template.length(record);
+        copy.byte_order = template.byte_order(record);
+        copy.memory_order = template.memory_order(record);
+        copy.encoding = template.encoding(record);
+        tensors{n} = copy;
+    end
+end
+
+function [table, listed] = name_new_tensors(table, listed, nodes, taken)
+% Give a name that is not TAKEN to each tensor that has none, and put it into the tensor's node.
+    is_new = ~[listed{:, 6}];
+    if ~any(is_new)
+        return
+    end
     longest_wanted = 4080;  % The rest of 4,096 bytes is room for a number.
+    wanted = listed(is_new, 1);
+    [bytes, sizes, is_valid] = join_utf8(wanted);
+    if ~is_valid || any(bytes == 0) || any(sizes == 0 | sizes > longest_wanted)
+        wanted = cellfun(@(path) storable_name(path, longest_wanted), wanted, ...
+                         'UniformOutput', false);
+    end
+    names = free_names(wanted, taken);
+    listed(is_new, 1) = names;
+    [bytes, sizes] = join_utf8(names);
+    table.data(nodes) = mat2cell(bytes, sizes, 1);
+end
+
+function name = storable_name(path, longest_wanted)
+% The nearest name that the format can hold. The tree keeps the true keys.
     name = strrep(path, char(0), '_');
     [bytes, is_unicode] = encode_utf8(name);
     if isempty(bytes) || ~is_unicode || numel(bytes) > longest_wanted
@@ -129,7 +182,11 @@ function table = without_unused_nodes(table, root, old_count)
     same_as = (1:numel(table.kind))';
     texts = find(table.kind == kinds.text & table.label == 0 & table.details == 0);
     if ~isempty(texts)
-        contents = cellfun(@(data) char([1; data].'), table.data(texts), 'UniformOutput', false);
+        % Each text gets a char in front, so that none is empty.
+        sizes = cellfun('prodofsize', table.data(texts));
+        joined = char(ones(1, sum(sizes + 1)));
+        joined(range_index(totals_before(sizes + 1) + 2, sizes)) = char(vertcat(table.data{texts}));
+        contents = mat2cell(joined, 1, sizes' + 1);
         [~, firsts, places] = unique(contents, 'first');
         same_as(texts) = texts(firsts(places));
         same_as(1:old_count) = 1:old_count;

@@ -33,16 +33,11 @@ end
 
 function [scope, names] = parse_names(given)
 % The fields scope and names, from the argument that follows the file.
-    given = to_chars(given);
-    if iscell(given)
+    names = text_list(given, 'tpk_read', ...
+                      'give one tensor name, or a cell or string array of names');
+    scope = 'one';
+    if iscell(to_chars(given))
         scope = 'list';
-        names = cellfun(@to_chars, given(:), 'UniformOutput', false);
-    else
-        scope = 'one';
-        names = {given};
-    end
-    if ~all(cellfun(@is_text, names))
-        refuse_argument('tpk_read', 'give one tensor name, or a cell or string array of names');
     end
 end
 

@@ -1,19 +1,25 @@
-function tree = read_tree(tpk)
+function tree = read_tree(tpk, records)
 %READ_TREE Read and check the tree of an open file (SPEC.md rules 40 to 44).
 %   TREE = READ_TREE(TPK) has the fields of MAKE_TABLE, and these columns for its nodes:
 %     values      A cell with the plain value of each scalar, the name of each tensor, and the shape
 %                 of each cell and struct array.
 %     label_text  A cell with each node's label, or ''.
+%     depth       As CHECK_TREE_LIMITS gives it.
 %     record      The record of each tensor, and 0 for any other node.
 %
-%   The last node is the root. A file with no tree gets a dict of its tensors.
+%   The last node is the root. A file with no tree gets a dict of its tensors, or with
+%   READ_TREE(TPK, RECORDS) of those alone.
+    if nargin < 2
+        records = (1:tpk.tensor_count)';
+    end
     [bytes, has_tree] = stored_tree_bytes(tpk);
     if has_tree
         tree = decode_table(bytes, tpk.file);
         check_node_forms(tree, tpk.file);
-        check_tree_limits(tree, tpk.file);
+        tree.depth = check_tree_limits(tree, tpk.file);
     else
-        tree = flat_table(tpk);
+        tree = flat_table(tpk.names(records));
+        tree.depth = 1 + (tree.child_count > 0);
     end
     tree.values = plain_values(tree);
     texts = [{''}; tree.values];
@@ -32,11 +38,13 @@ function tree = read_tree(tpk)
     end
 end
 
-function table = flat_table(tpk)
+function table = flat_table(names)
 % A text node for each name, then a tensor node for each, and then the dict of both.
     kinds = node_kinds();
-    count = tpk.tensor_count;
-    names = cellfun(@encode_utf8, tpk.names, 'UniformOutput', false);
+    count = numel(names);
+    [bytes, sizes] = join_utf8(names);
+    pieces = mat2cell([bytes; 0], [sizes; 1], 1);  % mat2cell must not be given an empty array.
+    names = pieces(1:end - 1, 1);
     heads = [repmat([kinds.text, 0, 0, 0], count, 1)
              repmat([kinds.tensor, 0, 0, 0], count, 1)
              kinds.dict, 0, 0, 2 * count];
@@ -104,9 +112,17 @@ function fits = has_fitting_data(table)
 
     bools = fits & kind == kinds.bool;
     fits(bools) = vertcat(table.data{bools}) <= 1;
-    fits(has_text) = cellfun(@is_utf8, table.data(has_text));
+    [~, are_all_valid] = texts_of(table, has_text);
+    if ~are_all_valid
+        fits(has_text) = cellfun(@is_utf8, table.data(has_text));
+    end
     shapes = fits & has_shape;
     fits(shapes) = cellfun(@(data) prod(max(decode_shape(data), 1)) < 2^53, table.data(shapes));
+end
+
+function [texts, is_valid] = texts_of(table, is_chosen)
+    [texts, is_valid] = split_utf8(vertcat(zeros(0, 1, 'uint8'), table.data{is_chosen}), ...
+                                   table.data_size(is_chosen));
 end
 
 function fits = has_fitting_children(table)
@@ -151,12 +167,13 @@ function values = plain_values(table)
     values = with_numbers(values, is_float, from_bytes(vertcat(table.data{is_float}), 'double'));
     values = with_numbers(values, is_int64, from_bytes(vertcat(table.data{is_int64}), 'int64'));
 
-    is_done = is_bool | is_float | is_int64 | ismember(kind, [kinds.none, kinds.list, kinds.dict]);
+    values(is_text_node) = texts_of(table, is_text_node);
+
+    is_done = is_bool | is_float | is_int64 | is_text_node | ...
+              ismember(kind, [kinds.none, kinds.list, kinds.dict]);
     for node = reshape(find(~is_done), 1, [])
         data = table.data{node};
-        if is_text_node(node)
-            values{node} = decode_utf8(data);
-        elseif kind(node) == kinds.bytes
+        if kind(node) == kinds.bytes
             values{node} = reshape(data, 1, []);
         elseif kind(node) == kinds.complex
             parts = from_bytes(data, 'double');

@@ -30,7 +30,8 @@ function [value, conversion] = restore_labelled(value, tree, node, file)
     elseif strcmp(label, 'matlab.string')
         value = restore_strings(value, tree.kind(children_of(tree, node)), require);
     elseif strcmp(label, 'matlab.complex')
-        [value, conversion] = restore_complex_integers(value, require);
+        [value, conversion] = restore_complex_integers(value, isfield(tree, 'number_class'), ...
+                                                       require);
     end
 end
 
@@ -78,14 +79,15 @@ function value = restore_strings(texts, item_kinds, require)
     end
 end
 
-function [value, conversion] = restore_complex_integers(parts, require)
+function [value, conversion] = restore_complex_integers(parts, has_class_option, require)
 % Octave has no complex integers, so there the struct of the two parts stays.
     require(isstruct(parts) && all(isfield(parts, {'real', 'imag'})));
-    require(isinteger(parts.real) && isa(parts.imag, class(parts.real)) && ...
+    require(isnumeric(parts.real) && isreal(parts.real) && isreal(parts.imag) && ...
+            (isinteger(parts.real) || has_class_option) && isa(parts.imag, class(parts.real)) && ...
             isequal(size(parts.real), size(parts.imag)));
     value = complex(parts.real, parts.imag);
     conversion = '';
-    if ~isinteger(value)
+    if ~isa(value, class(parts.real))
         value = parts;
         conversion = 'gave complex integers as a struct of real and imag';
     end

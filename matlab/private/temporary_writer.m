@@ -1,5 +1,5 @@
 function [append, closer] = temporary_writer(path, file)
-%TEMPORARY_WRITER Create a file that decompressing FILE needs.
+%TEMPORARY_WRITER Create a temporary file that the work on FILE needs.
 %   [APPEND, CLOSER] = TEMPORARY_WRITER(PATH, FILE) keeps it open for as long as the caller keeps
 %   CLOSER. APPEND(BYTES) writes all of BYTES or throws, so a full disk never looks like damage.
     [fid, reason] = fopen(path, 'w');
@@ -20,7 +20,6 @@ function append_bytes(fid, bytes, path, file)
 end
 
 function refuse_temporary(path, file, reason)
-    cause = sprintf('cannot write the temporary file %s, which decompressing needs (%s)', ...
-                    path, reason);
+    cause = sprintf('cannot write the temporary file %s (%s)', path, reason);
     raise_error('io', file, cause, 'Check the free space and the permissions of tempdir.');
 end

@@ -2,6 +2,9 @@ function checks = tree_checks()
 %TREE_CHECKS For tpk_selftest: checks of tpk_save and tpk_restore, like those of FEATURE_CHECKS.
     checks = {
         'saving each kind of value', @check_saved_values
+        'saving records',            @check_saved_records
+        'appending',                 @check_appending
+        'restoring a part',          @check_restored_part
         'saving with Like',          @check_saving_like
         'values that are not saved', @check_unsavable_values
         'edits that Python refuses', @check_unrestorable_edits
@@ -32,6 +35,36 @@ function samples = sample_values()
             containers.Map({'a', 'a.b'}, {struct('b', [1, 2]), [3, 4]}, 'UniformValues', false)};
     samples = {numbers, texts, sparse_arrays, containers_of_all_sizes, maps, [1, 2, 3]};
     samples{end + 1} = complex(int16([1, 2]), int16([3, 4]));  % In Octave these are doubles.
+end
+
+function check_saved_records(file)
+% Many small structs are saved and restored a field at a time.
+    records = struct('step', {int32(1), int32(2), int32(3)}, 'x', {[1, 2], [3, 4], [5; 6; 7]}, ...
+                     'tags', {{'a'}, {'b', 2}, {''}}, 'inner', struct('on', [true, false]));
+    for value = {records, num2cell(records)}
+        tpk_save(file, value{1});
+        expect_identical(tpk_restore(file), value{1});
+    end
+    expect_same(tpk_read(file, '2.x'), [5; 6; 7], 'an array of a record');
+end
+
+function check_appending(file)
+    large = uint8(mod(1:70000, 251));
+    tpk_save(file, struct('a', [1, 2], 'b', [3, 4], 'c', [5, 6], 'd', large));
+    tpk_save(file, struct('e', 'new', 'b', [7, 8, 9]), 'Append', true);
+    expected = struct('a', [1, 2], 'b', [7, 8, 9], 'c', [5, 6], 'd', large, 'e', 'new');
+    expect_identical(tpk_restore(file), expected);
+end
+
+function check_restored_part(file)
+    value.fs = int64(1000);
+    value.layers = {int8([1, 2]), struct('w', int8([3, 4]), 'b', 5)};
+    value.by_number = containers.Map([7, 8], {'seven', 'eight'});
+    tpk_save(file, value);
+    part = tpk_restore(file, 'Only', {'fs', 'layers.1.w'}, 'Class', 'double');
+    expect_identical(part, struct('fs', 1000, 'layers', {{[], struct('w', [3, 4])}}));
+    part = tpk_restore(file, 'Only', 'by_number.8');
+    expect_same(values(part.by_number), {'eight'}, 'a part of a Map');
 end
 
 function check_saving_like(file)

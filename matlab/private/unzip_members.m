@@ -14,11 +14,9 @@ function [paths, remover] = unzip_members(input, members, chosen)
     end
     folder = tempname();
     mkdir(folder);
-    names = cellstr(reshape(sprintf('%08d', 0:numel(chosen)), 8, [])');
-    all_paths = cellfun(@(name) [folder filesep() name], [names; {'all.zip'}], ...
-                        'UniformOutput', false);
-    remover = onCleanup(@() remove_folder(folder, all_paths));
-    paths = all_paths(2:end - 1);
+    remover = onCleanup(@() remove_folder(folder));
+    names = numbered_texts('%08d', 0:numel(chosen));
+    paths = joined_texts([folder filesep()], names(2:end));
     unzip_some = @(some) copy_and_unzip(input, members, chosen(some), names([1; some + 1]), folder);
 
     % A plain zip holds 4 GiB and 65,535 members.
@@ -40,13 +38,6 @@ function [paths, remover] = unzip_members(input, members, chosen)
     end
 end
 
-function remove_folder(folder, paths)
-% The files are removed by name, since Octave asks before it removes a folder that is not empty.
-    calls = file_system();
-    cellfun(calls.remove, paths);
-    [~] = rmdir(folder);
-end
-
 function is_done = copy_and_unzip(input, members, chosen, names, folder)
 % The zip's first member is empty. If even that does not come out, then UNZIP is at fault.
     calls = file_system();
@@ -60,7 +51,7 @@ function is_done = copy_and_unzip(input, members, chosen, names, folder)
     catch failure
         reason = failure.message;
     end
-    if ~exist(first_path, 'file') || ~isempty(regexpi(reason, 'disk full|no space', 'once'))
+    if ~exist(first_path, 'file') || ~isempty(regexp(lower(reason), 'disk full|no space', 'once'))
         cause = sprintf('cannot unzip into %s (%s)', folder, printable(strtrim(reason)));
         advice = 'Check the free space of tempdir. Octave also needs the program unzip.';
         raise_error('io', input.file, cause, advice);

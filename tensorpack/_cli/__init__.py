@@ -4,8 +4,8 @@ Each subcommand is the function `command` in the module of its name. A subcomman
 options, calls one library function, and prints the result as text or as JSON. To add one, write
 its module and list it in `COMMANDS`.
 
-`output` prints and exits, `options` has the options that recur, and `shipped` finds the MATLAB and
-Lua files. This module turns every failure into one line on stderr.
+`output` prints and exits, `options` has the options that recur, and `shipped` finds the MATLAB, Lua
+and C files. This module turns every failure into one line on stderr.
 """
 
 import io
@@ -23,7 +23,19 @@ from tensorpack._cli.output import EXIT_FAILED, fail
 from tensorpack._io.temporary import clean_up_on_termination
 
 # In the order in which --help lists them.
-COMMANDS = ("pack", "unpack", "info", "verify", "stats", "diff", "show", "doctor", "matlab", "lua")
+COMMANDS = (
+    "pack",
+    "unpack",
+    "info",
+    "verify",
+    "stats",
+    "diff",
+    "show",
+    "doctor",
+    "matlab",
+    "lua",
+    "c",
+)
 
 
 class _Commands(click.Group):

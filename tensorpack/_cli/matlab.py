@@ -4,8 +4,11 @@ import re
 from pathlib import Path
 
 import click
+import numpy as np
+from numpy.typing import NDArray
 
-from tensorpack._cli.shipped import data_folder, refuse_foreign_file, write_file
+from tensorpack import write
+from tensorpack._cli.shipped import data_folder, is_foreign_file, refuse_foreign_file, write_file
 
 
 @click.command("matlab")
@@ -14,7 +17,7 @@ def command(folder: Path) -> None:
     """Write the MATLAB and Octave functions to DIR.
 
     Each function is one self-contained file, so tpk_read.m is all that a colleague needs to read a
-    .tpk. The sample files that tpk_selftest reads go to DIR/tpk_fixtures.
+    .tpk. The sample files that tpk_selftest reads go into DIR/tpk_selftest.tpk.
     """
     file_names = export(folder)
     path = click.format_filename(folder.resolve())
@@ -28,7 +31,9 @@ def command(folder: Path) -> None:
 
 # This line tells our files, which may be replaced, from anybody else's.
 _MARK = "% Written by 'tensorpack matlab', which replaces this file when it runs again."
-_FIXTURE_FOLDER = "tpk_fixtures"
+_FIXTURE_FILE = "tpk_selftest.tpk"
+_CONTENTS = "Contents.m"
+_CONTENTS_MARK = "% tensorpack: "
 
 _TEXT_OR_COMMENT = re.compile(
     r"""
@@ -67,18 +72,30 @@ def bundle(function: Path) -> str:
 
 
 def export(target: Path) -> list[str]:
-    """Write the bundled functions and the self-test's fixtures to the folder `target`.
+    """Write the bundled functions, their list and the self-test's data to the folder `target`.
 
     Returns the file names of the functions. If any of them belongs to somebody else's file,
     nothing is written.
     """
-    functions = sorted(data_folder("matlab").glob("*.m"))
+    sources = data_folder("matlab")
+    functions = sorted(sources.glob("tpk_*.m"))
     for function in functions:
         refuse_foreign_file(target / function.name, _MARK, "matlab")
+
     for function in functions:
         write_file(target / function.name, bundle(function).encode())
-    for kind in ("valid", "invalid"):
-        for fixture in sorted(data_folder(f"fixtures/{kind}").iterdir()):
-            if fixture.suffix in (".tpk", ".json"):
-                write_file(target / _FIXTURE_FOLDER / kind / fixture.name, fixture.read_bytes())
+    write(target / _FIXTURE_FILE, _fixtures())
+    # A folder has one list of its functions, and the user's own comes first.
+    if not is_foreign_file(target / _CONTENTS, _CONTENTS_MARK):
+        write_file(target / _CONTENTS, (sources / _CONTENTS).read_bytes())
     return [function.name for function in functions]
+
+
+def _fixtures() -> dict[str, NDArray[np.uint8]]:
+    """The bytes of each conformance file and of its JSON, under a name such as valid/a.tpk."""
+    return {
+        f"{kind}/{fixture.name}": np.frombuffer(fixture.read_bytes(), np.uint8)
+        for kind in ("valid", "invalid")
+        for fixture in sorted(data_folder(f"fixtures/{kind}").iterdir())
+        if fixture.suffix in (".tpk", ".json")
+    }

@@ -18,11 +18,15 @@ def data_folder(name: str) -> Path:
     raise refusal("io", str(in_wheel), "the folder is missing", "Install tensorpack again.")
 
 
-def refuse_foreign_file(path: Path, mark: str, command: str) -> None:
-    """Refuse to replace a file without the `mark` that tells the command's files from others."""
+def is_foreign_file(path: Path, mark: str) -> bool:
+    """Whether a file is there without the `mark` that tells a command's files from others."""
     with system_calls(path, "read"):
-        is_foreign = path.exists() and mark.encode() not in path.read_bytes()
-    if is_foreign:
+        return path.exists() and mark.encode() not in path.read_bytes()
+
+
+def refuse_foreign_file(path: Path, mark: str, command: str) -> None:
+    """Refuse to replace a file that the command did not write."""
+    if is_foreign_file(path, mark):
         cause = f"this file was not written by 'tensorpack {command}'"
         raise refusal(
             "would_overwrite", str(path), cause, "Move it away, or choose another folder."

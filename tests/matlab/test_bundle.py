@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -5,7 +6,7 @@ from click.testing import CliRunner
 
 import tensorpack
 from tensorpack._cli.matlab import bundle, command, export
-from tests.matlab.driver import FIXTURES, SOURCES, defined_functions
+from tests.matlab.driver import FIXTURES, SOURCES, defined_functions, literal
 
 PUBLIC = [
     "tpk_info.m",
@@ -23,9 +24,25 @@ def test_the_command_writes_the_functions_and_fixtures_and_can_run_again(tmp_pat
         result = CliRunner().invoke(command, [str(folder)])
         assert result.exit_code == 0, result.output
     assert "it''s here'); tpk_selftest" in result.output
-    assert sorted(path.name for path in folder.iterdir()) == ["tpk_fixtures", *PUBLIC]
+    assert sorted(path.name for path in folder.iterdir()) == sorted(
+        ["Contents.m", "tpk_selftest.tpk", *PUBLIC]
+    )
     example = "valid/example.tpk"
-    assert (folder / "tpk_fixtures" / example).read_bytes() == (FIXTURES / example).read_bytes()
+    packed = tensorpack.load(folder / "tpk_selftest.tpk")
+    assert packed[example].tobytes() == (FIXTURES / example).read_bytes()
+
+
+@pytest.mark.octave
+def test_help_on_the_folder_lists_the_functions_and_the_release(octave):
+    printed = octave.printed(f"help({literal(octave.functions.name)})")
+    assert f"Version {tensorpack.__version__}\n" in printed
+    assert sorted(re.findall(r"(tpk_\w+) +- ", printed)) == [file[:-2] for file in PUBLIC]
+
+
+def test_somebody_elses_list_of_functions_stays(tmp_path):
+    (tmp_path / "Contents.m").write_text("% mine")
+    assert export(tmp_path) == PUBLIC
+    assert (tmp_path / "Contents.m").read_text() == "% mine"
 
 
 def test_the_command_names_the_current_folder_in_full(tmp_path, monkeypatch):

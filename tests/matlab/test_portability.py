@@ -9,7 +9,7 @@ import pytest
 from tensorpack._cli.matlab import code_only
 from tests.matlab.driver import FIXTURES, SOURCES, add_stand_ins, literal
 
-FILES = sorted(SOURCES.rglob("*.m"))
+FILES = sorted(set(SOURCES.rglob("*.m")) - {SOURCES / "Contents.m"})
 OCTAVE_SYNTAX = {
     "an Octave keyword": r"\b(end(if|for|while|function|switch|_try_catch|_unwind_protect)"
     r"|unwind_protect\w*|do|until)\b",
@@ -31,18 +31,19 @@ OCTAVE_SYNTAX = {
 # Every function that the sources call. Each is in MATLAB R2016b with no toolbox: look a function
 # up in MathWorks' reference before adding it.
 MATLAB_FUNCTIONS = """
-    Inf NaN abs addpath all any arrayfun bitand bitor bitshift bitxor blanks cast ceil cell cell2mat
-    cell2struct cellfun cellstr char class complex containers cummax cumprod cumsum dec2base delete
-    diff dir double error evalc exist eye false fclose feval fieldnames fileparts filesep filter2
-    find fix flipud floor fopen fprintf fread fseek ftell full fullfile fwrite hex2dec imag int16
-    int64 int8 intmax ipermute isa iscell ischar iscolumn isempty isequal isequaln isfield isfinite
-    isfloat isinf isinteger islogical ismatrix ismember ismissing isnan isnumeric isreal isrow
-    isscalar issparse isstruct isvector jsondecode keys lcm load log2 lower mat2cell mat2str max
-    mean mfilename min mkdir mod movefile namelengthmax nargin nargout native2unicode ndims nnz
-    num2cell num2str numel onCleanup ones permute prod pwd real regexp regexprep repmat reshape
-    rethrow rmdir rmfield rmpath round single size sort sortrows sparse sprintf str2double strcmp
-    strcmpi strfind string strjoin strncmp strrep strtrim struct struct2cell subsasgn sum swapbytes
-    tempname true typecast uint16 uint32 uint64 uint8 unicode2native unique upper values vertcat
+    Inf NaN abs accumarray addpath all any arrayfun bitand bitor bitshift bitxor blanks cast ceil
+    cell cell2mat cell2struct cellfun cellstr char class complex containers cummax cumprod cumsum
+    deal dec2base delete diff dir double error evalc evalin exist eye false fclose feval fieldnames
+    fileparts filesep filter2 find fix flipud floor fopen fprintf fread fseek ftell full fullfile
+    fwrite hex2dec horzcat imag int16 int32 int64 int8 intersect intmax ipermute isKey isa iscell
+    iscellstr ischar iscolumn isempty isequal isequaln isfield isfinite isfloat isinf isinteger
+    islogical ismatrix ismember ismissing isnan isnumeric isreal isrow isscalar issparse isstruct
+    isvector jsondecode keys lcm load log2 lower mat2cell mat2str max mean mfilename min mkdir mod
+    movefile namelengthmax nargin nargout native2unicode ndims nnz num2cell num2str numel onCleanup
+    ones permute prod pwd real regexp regexprep repmat reshape rethrow rmdir rmfield rmpath round
+    single size sort sortrows sparse sprintf sscanf str2double strcmp strcmpi strfind string strjoin
+    strncmp strrep strtrim struct struct2cell structfun subsasgn sum swapbytes tempname true
+    typecast uint16 uint32 uint64 uint8 unicode2native union unique unzip upper values vertcat
     warning zeros
 """
 KEYWORDS = """
@@ -77,14 +78,17 @@ def test_mh_lint_accepts_the_sources_and_the_bundles_as_matlab(bundled):
     command = [sys.executable, "-c", lint, "--single", "--matlab", "2017b", SOURCES, bundled]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    count = len(FILES) + len(list(bundled.glob("*.m")))
+    count = len([*SOURCES.rglob("*.m"), *bundled.glob("*.m")])
     assert f"{count} file(s) analysed, everything seems fine" in run.stdout
 
 
 @pytest.mark.octave
 def test_octave_finds_no_language_extension(octave, tmp_path):
     (tmp_path / "planted.m").write_text("function planted(x)\n x += 1;\nend\n")
-    files = [tmp_path / "planted.m", *sorted(octave.functions.rglob("*.m"))]
+    files = [
+        tmp_path / "planted.m",
+        *sorted(set(octave.functions.rglob("*.m")) - {octave.functions / "Contents.m"}),
+    ]
     planted, *outcomes = octave.alone.outcomes(
         [f"__parse_file__({literal(file)})" for file in files],
         setup="warning('error', 'Octave:language-extension');",

@@ -9,7 +9,7 @@ import pytest
 from tests.matlab.driver import FIXTURES, SOURCES, add_stand_ins, defined_functions
 
 pytestmark = pytest.mark.octave
-FEATURE_CHECKS = 18  # and two more where there is a string class
+FEATURE_CHECKS = 24  # and two more where there is a string class
 # Profiling is slow. If these few reach every function, then all the fixtures do.
 SAMPLE = [
     "valid/every_feature",
@@ -56,7 +56,7 @@ def test_the_selftest_reports_wrong_values_and_wrong_codes(octave, tmp_path):
 def test_the_selftest_reaches_every_function(as_matlab):
     for pattern in SAMPLE:
         for path in FIXTURES.glob(f"{pattern}.*"):
-            copy = as_matlab.functions / "tpk_fixtures" / path.relative_to(FIXTURES)
+            copy = as_matlab.functions.parent / "fixtures" / path.relative_to(FIXTURES)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
     failures, profiled = as_matlab(f"""
