@@ -1,6 +1,7 @@
 """tpk_read in GNU Octave, against a bare `fread` and `permute`, and `load` of a v7 MAT file.
 
-It also measures how much memory tpk_write needs beside the tensor that it writes.
+It also reads .npy files, saves and restores many small records, and measures how much memory
+tpk_write needs beside the tensor that it writes.
 
     python -m benchmarks.octave [--megabytes 500] [--repeats 5]
 
@@ -70,6 +71,21 @@ WRITES = {
     "tpk_write": "tpk_write('out.tpk', s);",
     "tpk_write, row-major": "tpk_write('out.tpk', s, 'Like', 'model.tpk');",
 }
+# The most that saving or restoring records may take, as a multiple of Octave's own call.
+RECORDS_TARGET = 100.0
+RECORDS = "v = struct('step', num2cell(1:4000), 'x', num2cell(rand(4000, 4), 2)');"
+BARE_NPY = """
+    fid = fopen('w.npy'); fseek(fid, 128, 'bof');
+    w = reshape(fread(fid, Inf, '*single'), side, side).'; fclose(fid);"""
+# Two calls take turns in one Octave, once each has been loaded. It prints their median times.
+RACE = """
+{setup}
+for turn = 0:{repeats}
+  tic; {ours} times(turn + 1, 1) = toc;
+  tic; {theirs} times(turn + 1, 2) = toc;
+end
+printf('%f ', median(times(2:end, :), 1));
+"""
 # Linux gives a process's own peak in /proc. getrusage would count the parent's too.
 MEASURE = """
 function kb = peak()
@@ -120,6 +136,44 @@ def compare(title: str, shapes: Shapes, repeats: int) -> dict[str, float]:
     return times
 
 
+def race(title: str, folder: Path, repeats: int, setup: str, ours: str, theirs: str) -> float:
+    """Print a row for our call and another's, and return the ratio of their times."""
+    script = RACE.format(setup=setup, repeats=repeats, ours=ours, theirs=theirs)
+    our_seconds, their_seconds = map(float, octave(script, folder).split())
+    ratio = our_seconds / their_seconds
+    print(f"{title:44}{our_seconds:9.4f}{their_seconds:9.4f}{ratio:9.1f}")
+    return ratio
+
+
+def compare_npy(megabytes: int, repeats: int) -> None:
+    """Print tpk_read of a large and of a small .npy beside a bare read that knows the header."""
+    print(f"\n{'.npy':44}{'tpk_read':>9}{'fread':>9}{'ratio':>9}")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for side in (round((megabytes * 1e6 / 4) ** 0.5), 16):
+            array = np.random.default_rng(0).standard_normal((side, side), np.float32)
+            np.save(folder / "w.npy", array)
+            title = f"{side} x {side} float32"
+            ours = "w = tpk_read('w.npy', 'w');"
+            race(title, folder, repeats, f"side = {side};", ours, BARE_NPY)
+
+
+def compare_records(repeats: int) -> float:
+    """Print tpk_save and tpk_restore beside save and load, and return the worst ratio."""
+    print(f"\n{'4,000 records':44}{'ours':>9}{'v6 MAT':>9}{'ratio':>9}")
+    forms = {"a struct array": RECORDS, "a cell of structs": f"{RECORDS} v = num2cell(v);"}
+    calls = {  # Each restore reads what the save before it wrote.
+        "save": ("tpk_save('v.tpk', v);", "save('-v6', 'v.mat', 'v');"),
+        "restore": ("w = tpk_restore('v.tpk');", "w = load('v.mat');"),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        return max(
+            race(f"{action} {form}", Path(scratch), repeats, setup, *pair)
+            for form, setup in forms.items()
+            for action, pair in calls.items()
+        )
+
+
 def measure_writing(megabytes: int) -> None:
     """Print the time and the extra memory of writing one large matrix in each memory order."""
     side = round((megabytes * 1e6 / 4) ** 0.5)
@@ -136,7 +190,7 @@ def measure_writing(megabytes: int) -> None:
 
 
 def main() -> int:
-    """Run all measurements. The exit code is 1 if a verified read misses its target."""
+    """Run all measurements. The exit code is 1 if a verified read, or the records, miss a target."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--megabytes", type=int, default=500, help="size of the large model")
     parser.add_argument("--repeats", type=int, default=5)
@@ -149,6 +203,8 @@ def main() -> int:
     times = compare("A large model", model, args.repeats)
     small_model = {f"layer{n}.weight": (16, 16) for n in range(1000)}
     small_times = compare("Small tensors", small_model, args.repeats)
+    compare_npy(args.megabytes, args.repeats)
+    records = compare_records(args.repeats)
     measure_writing(args.megabytes)
 
     large = times[VERIFIED] / times[BARE]
@@ -156,7 +212,8 @@ def main() -> int:
     print(f"\nVerified read of small tensors: {small:.2f} x fread (target: at most {SMALL_TARGET})")
     print(f"Verified read of the large model: {large:.2f} x fread (target: at most {LARGE_TARGET})")
     print(f"The same, compressed: {times[COMPRESSED] / times[MAT]:.2f} x load (target: below 1)")
-    return int(large > LARGE_TARGET or small > SMALL_TARGET)
+    print(f"Records: at worst {records:.0f} x Octave's own (target: at most {RECORDS_TARGET:.0f})")
+    return int(large > LARGE_TARGET or small > SMALL_TARGET or records > RECORDS_TARGET)
 
 
 if __name__ == "__main__":

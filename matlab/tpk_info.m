@@ -1,5 +1,7 @@
 function info = tpk_info(file, name)
-%TPK_INFO List the tensors and attributes of a .tpk file, without reading any values.
+%TPK_INFO List the tensors and attributes of a file, without reading any values.
+%   FILE is in a format that TPK_READ takes. A compressed .npz has to be unzipped to be listed.
+%
 %   TPK_INFO(FILE) prints a table of the tensors, and the file's metadata.
 %
 %   TPK_INFO(FILE, NAME) prints one tensor and its attributes.
@@ -11,7 +13,8 @@ function info = tpk_info(file, name)
 %     shape      A row with one number for each axis. It is empty for a scalar.
 %     attrs      The tensor's attributes.
 %     nbytes     The number of stored bytes.
-%     offset     Where in the file the stored bytes begin.
+%     offset     Where the stored bytes begin in the file, or in their shard. It is 0 for a
+%                compressed array of an .npz.
 %     byteorder  'little' or 'big'.
 %     order      'C' (row-major) or 'F' (column-major).
 %     tied_to    The earlier tensor whose bytes this one shares, or ''.

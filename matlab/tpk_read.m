@@ -1,10 +1,16 @@
 function [data, names, fields] = tpk_read(file, varargin)
-%TPK_READ Read tensors from a .tpk file, and verify their checksums.
+%TPK_READ Read tensors from a .tpk, .npy, .npz or .safetensors file.
 %   W = TPK_READ(FILE, NAME) reads one tensor. size(W) is its shape, a vector is a column,
 %   and W(i+1, j+1, k+1) is Python's w[i, j, k].
 %
 %   [M, NAMES] = TPK_READ(FILE) reads every tensor into a containers.Map. NAMES is in the
-%   file's order. TPK_READ(FILE, {NAME1, NAME2}) reads only those.
+%   file's order. TPK_READ(FILE, {NAME1, NAME2}) reads only those. A name that no tensor has
+%   may be a glob, as in TPK_READ(FILE, 'conv*.weight'), which gives a Map too.
+%
+%   The format is known by the content. FILE may also be a .safetensors.index.json, with its
+%   shards beside it. The array of an .npy file is named after the file, and TPK_RESTORE(FILE)
+%   gives it without a name. The checksums of a .tpk and of an .npz are verified. The formats
+%   .npy and .safetensors have none, so a changed value in such a file cannot be noticed.
 %
 %   Floats that MATLAB lacks, such as float16, become single, and 2- and 4-bit integers become
 %   int8 or uint8, all exactly. Strings are cells of char (uint8 where they are not UTF-8).

@@ -1,5 +1,5 @@
 function value = tpk_restore(file, varargin)
-%TPK_RESTORE Read back a nested value from a .tpk file, and verify its checksums.
+%TPK_RESTORE Read back a nested value from a file, and verify its checksums.
 %   VALUE = TPK_RESTORE(FILE) gives what TPK_SAVE, or Python's tensorpack.save, was given. Nothing
 %   in the file is run. A file with no nested value gives its tensors by name, like a dict, and so
 %   do an .npz and a .safetensors file. An .npy file gives its array.

@@ -5,7 +5,6 @@ function check_members(tpk, records)
     if ~strcmp(tpk.format, 'npz') || isempty(records)
         return
     end
-    piece_size = 2^21;
     [~, order] = sort(tpk.offset(records));
     records = records(order);
     members = vertcat(tpk.entries(records).member);
@@ -14,32 +13,18 @@ function check_members(tpk, records)
     crcs = zeros(size(records));
 
     small = find(sizes <= 2^16);
-    batch_numbers = floor(totals_before(sizes(small)) / piece_size);
+    batch_numbers = floor(totals_before(sizes(small)) / 2^21);
     for number = reshape(unique(batch_numbers), 1, [])
         batch = small(batch_numbers == number);
         crcs(batch) = block_crcs(read_pieces(tpk, starts(batch), sizes(batch)), 2^17);
     end
     for n = reshape(find(sizes > 2^16), 1, [])
-        crcs(n) = long_crc(tpk, starts(n), sizes(n), piece_size);
+        crcs(n) = crc_of_range(tpk, starts(n), sizes(n));
     end
 
     damaged = records(find(crcs ~= members(:, 3), 1));
     if ~isempty(damaged)
         refusal = damage_refusal();
         refuse_tensor(refusal{1}, tpk.file, tpk.names{damaged}, refusal{2:3});
-    end
-end
-
-function crc = long_crc(tpk, start, byte_count, piece_size)
-% A CRC goes on from the pieces before if it is XORed into the first four bytes of the next.
-    sizes = [mod(byte_count, piece_size), piece_size * ones(1, floor(byte_count / piece_size))];
-    crc = 0;
-    for next_size = sizes(sizes > 0)
-        piece = read_bytes(tpk, start, next_size);
-        if crc ~= 0
-            piece(1:4) = bitxor(piece(1:4), to_bytes(uint32(crc)));
-        end
-        crc = double(block_crcs({piece}, piece_size));
-        start = start + next_size;
     end
 end

@@ -89,10 +89,13 @@ function strings = decode_strings(stored, count, tpk, record)
     refuse_invalid(any(sizes < 0) || edges(end) ~= numel(content), 'bad_value', tpk.file, ...
                    'has strings whose ends do not fit its bytes', tpk.names(record));
 
-    % One call splits all the strings, which is right for those that are ASCII.
-    if any(sizes)
-        strings = mat2cell(char(content), 1, sizes')';
+    [strings, are_all_text] = split_utf8(content(:), sizes);
+    if are_all_text
+        return
     end
+
+    % Only a string with bytes outside ASCII can be at fault, so only those are looked at again.
+    strings = mat2cell(char(content), 1, sizes')';
     strings(sizes == 0) = {''};
 
     non_ascii_so_far = cumsum([0, content >= 128]);

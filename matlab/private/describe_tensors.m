@@ -9,6 +9,7 @@ function tensors = describe_tensors(tpk, records)
     offsets = tpk.offset;
     if ~isempty(tpk.entries)
         offsets = offsets - tpk.base;
+        offsets(strcmp(tpk.format, 'npz') & tpk.base > 0) = 0;  % Those are in a temporary file.
     end
     fields = {'name', 'dtype', 'shape', 'attrs', 'nbytes', 'offset', 'byteorder', 'order', ...
               'tied_to', 'encoding'};

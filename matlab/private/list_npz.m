@@ -2,7 +2,7 @@ function [listing, remover] = list_npz(input, wanted)
 %LIST_NPZ List an .npz file, which is a zip of .npy files.
 %   [LISTING, REMOVER] = LIST_NPZ(INPUT, WANTED) takes a file from OPEN_INPUT, and a cell of names
 %   and globs. Of an array that none of those selects, only the name is listed. Stored arrays are
-%   read where they lie. Compressed ones are unzipped into files that last as long as REMOVER.
+%   read where they lie. Compressed ones are unzipped into a file that lasts as long as REMOVER.
     members = read_zip_directory(input);
     names = regexprep(members.name, '\.npy$', '');
     if ~isempty(names) && isequal(names, members.name)
@@ -10,6 +10,7 @@ function [listing, remover] = list_npz(input, wanted)
                     'If it holds tensors in another format, convert it with ''tensorpack pack''.');
     end
     entries = make_entries(names);
+    is_array = true(size(names));
     is_wanted = are_selected(names, wanted);
 
     is_unknown = is_wanted & (members.is_locked | ~ismember(members.method, [0, 8]));
@@ -22,19 +23,25 @@ function [listing, remover] = list_npz(input, wanted)
                            {'limit', 'is compressed, and takes 2 GiB or more', advice});
     is_readable = is_wanted & ~is_unknown & ~is_too_large;
 
-    deflated = find(is_readable & members.method == 8);
-    [paths, remover] = unzip_members(input, members, deflated);
-    is_sound = members.method == 0 & members.size == members.stored_size;
-    is_sound(deflated) = ~cellfun('isempty', paths);
-    entries = with_refusal(entries, is_readable & ~is_sound, damage_refusal());
+    is_sound = members.size == members.stored_size;
+    stored = find(is_readable & members.method == 0 & is_sound);
+    [entries(stored), is_array(stored)] = describe_members(entries(stored), input, members, stored);
 
-    % From here on, an unzipped member is read as a stored one is.
-    parts = zeros(size(names));
-    parts(deflated) = 1:numel(deflated);
-    members.start(deflated) = 0;
-    listed = find(is_readable & is_sound);
-    starts = read_starts(input, members, listed, paths, parts);
-    [entries, is_array] = with_headers(entries, input, members, listed, starts, paths, parts);
+    % Once they are unzipped, the other members are read as the stored ones are.
+    deflated = find(is_readable & members.method == 8);
+    parts = cell(0, 1);
+    remover = [];
+    if ~isempty(deflated)
+        [parts{1}, members.start(deflated), remover] = unzip_members(input, members, deflated);
+        is_sound(deflated) = ~isnan(members.start(deflated));
+        [entries(deflated).part] = deal(1);
+        sound = deflated(is_sound(deflated));
+        [unzipped, closer] = open_input(parts{1});  %#ok<ASGLU>
+        unzipped.file = input.file;
+        [entries(sound), is_array(sound)] = describe_members(entries(sound), unzipped, members, ...
+                                                             sound);
+    end
+    entries = with_refusal(entries, is_readable & ~is_sound, damage_refusal());
 
     if ~all(is_array)
         warning('tensorpack:left_out', ...
@@ -43,7 +50,7 @@ function [listing, remover] = list_npz(input, wanted)
                 quoted(members.name{find(~is_array, 1)}));
     end
     listing = make_listing(entries(is_array));
-    listing.parts = paths;
+    listing.parts = parts;
 end
 
 function is_selected = are_selected(names, wanted)
@@ -62,80 +69,67 @@ function entries = with_refusal(entries, is_refused, refusal)
     end
 end
 
-function starts = read_starts(input, members, listed, paths, parts)
-% A cell with the first bytes of each of the LISTED members. They hold all of a usual header.
-    sizes = min(members.size(listed), 256);
-    starts = cell(size(listed));
-    in_zip = find(parts(listed) == 0 & sizes > 0);
-    if ~isempty(in_zip)
-        [offsets, order] = sort(members.start(listed(in_zip)));
-        starts(in_zip(order)) = read_pieces(input, offsets, sizes(in_zip(order)));
-    end
-    for n = reshape(find(parts(listed) > 0), 1, [])
-        starts{n} = read_member(input, members, listed(n), paths, parts, sizes(n));
-    end
-end
-
-function bytes = read_member(input, members, member, paths, parts, byte_count)
-% The first bytes of one member's content.
-    if parts(member) > 0
-        [input, closer] = open_input(paths{parts(member)});  %#ok<ASGLU>
-    end
-    bytes = read_bytes(input, members.start(member), byte_count);
-end
-
-function [entries, is_array] = with_headers(entries, input, members, listed, starts, paths, parts)
-% Fill in the entries of the LISTED members. As in np.load, the content says what is an array.
+function [entries, is_array] = describe_members(entries, input, members, chosen)
+% Fill in the ENTRIES of the CHOSEN members, whose content is in INPUT. As in np.load, the content
+% says what is an array.
     is_array = true(size(entries));
-    magic = uint8(npy_magic()');
-    filled = cell(size(listed));
-    headers = {};  % Arrays often have one header, and parsing it takes most of their time.
-    parsed = {};
-    for n = 1:numel(listed)
-        member = listed(n);
-        read = @(count) read_member(input, members, member, paths, parts, count);
-        start = starts{n};
-        try
-            if numel(start) < 12 || any(start(1:6) ~= magic)
-                is_array(member) = false;
-                refuse_source(true, input.file, 'a member is no array');
-            end
-            header_size = min(npy_header_size(start, input.file), members.size(member));
-            if header_size > numel(start)
-                start = read(header_size);
-            end
-            header = char(start(1:header_size)');
-            known = find(strcmp(headers, header), 1);
-            if isempty(known)
-                known = min(numel(headers) + 1, 64);
-                parsed{known} = parse_npy_header(start(1:header_size), members.name{member}, ...
-                                                 input.file);  %#ok<AGROW>
-                headers{known} = header;  %#ok<AGROW>
-            end
-            entry = parsed{known};
-            if isempty(entry.refusal) && header_size + entry.length ~= members.size(member)
-                refuse_source(true, input.file, 'an array has another length than its header');
-            end
-            entry.offset = members.start(member) + header_size;
-            entry.member = [members.start(member), members.size(member), members.crc(member)];
-        catch failure
-            if ~ismember(failure.identifier, {'tensorpack:bad_source', 'tensorpack:wrong_format'})
-                rethrow(failure);
-            end
-            % Damage is the likelier cause, and must not pass for another kind of file.
-            entry = entries(member);
-            entry.refusal = {'bad_source', 'has a header that does not describe it', ...
-                             'Export the file again.'};
-            if crc_of(read(members.size(member))) ~= members.crc(member)
-                is_array(member) = true;
-                entry.refusal = damage_refusal();
-            end
+    starts = read_starts(input, members.start(chosen), members.size(chosen));
+    filled = num2cell(entries);
+    header = [];
+    for n = 1:numel(chosen)
+        place = [members.start(chosen(n)), members.size(chosen(n)), members.crc(chosen(n))];
+        % Neighbours often have one header, and parsing it takes most of their time.
+        if isempty(header) || numel(starts{n}) < numel(header) || ...
+           any(starts{n}(1:numel(header)) ~= header)
+            [parsed, header, is_array(n)] = parse_member(input, starts{n}, place(1), place(2));
         end
-        entry.name = entries(member).name;
-        entry.part = parts(member);
-        filled{n} = entry;
+
+        if isempty(header) || (isempty(parsed.refusal) && numel(header) + parsed.length ~= place(2))
+            filled{n}.refusal = {'bad_source', 'has a header that does not describe it', ...
+                                 'Export the file again.'};
+            % Damage is the likelier cause, and must not pass for another kind of file.
+            if crc_of_range(input, place(1), place(2)) ~= place(3)
+                is_array(n) = true;
+                filled{n}.refusal = damage_refusal();
+            end
+        else
+            parsed.name = filled{n}.name;
+            parsed.part = filled{n}.part;
+            parsed.offset = place(1) + numel(header);
+            parsed.member = place;
+            filled{n} = parsed;
+        end
     end
-    if ~isempty(listed)
-        entries(listed) = vertcat(filled{:});
+    if ~isempty(chosen)
+        entries = vertcat(filled{:});
+    end
+end
+
+function starts = read_starts(input, offsets, sizes)
+% A cell with the first bytes of each member. They hold all of a usual header.
+    starts = cell(size(offsets));
+    [~, order] = sort(offsets);
+    order = order(sizes(order) > 0);
+    if ~isempty(order)
+        starts(order) = read_pieces(input, offsets(order), min(sizes(order), 256));
+    end
+end
+
+function [entry, header, is_array] = parse_member(input, start, offset, byte_count)
+% HEADER is the bytes before a member's values, or [] if they are no .npy header.
+    entry = [];
+    header = [];
+    is_array = numel(start) >= 6 && all(double(start(1:6)') == npy_magic());
+    if ~is_array || numel(start) < 12
+        return
+    end
+    try
+        bytes = read_bytes(input, offset, min(npy_header_size(start, input.file), byte_count));
+        entry = parse_npy_header(bytes, '', input.file);
+        header = bytes;
+    catch failure
+        if ~ismember(failure.identifier, {'tensorpack:bad_source', 'tensorpack:wrong_format'})
+            rethrow(failure);
+        end
     end
 end

@@ -10,7 +10,8 @@ end
 function check_npy(file)
 % The name of the file does not matter, but for giving the array its name.
     [~, name] = fileparts(file);
-    put_file(file, npy_bytes('>i2', 'False', '(2, 3)', uint8([0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 1, 0])));
+    big_endian = uint8([0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 1, 0]);
+    put_file(file, npy_bytes('>i2', 'False', '(2, 3)', big_endian));
     expect_same(tpk_restore(file), int16([1, 2, 3; 4, 5, 256]), 'a big-endian array');
     expect_same(tpk_read(file, name, 'Start', [2, 2]), int16([5, 256]), 'a slice');
 

@@ -5,7 +5,7 @@ function data = read_bytes(tpk, offset, byte_count, type)
 %   DATA = READ_BYTES(TPK, OFFSET, BYTE_COUNT, TYPE) is a column of the class TYPE.word (see
 %   DTYPE_TABLE), which saves the copy that a typecast would make.
 %
-%   An offset past the file's own bytes leads to a shard or an unzipped member: see AS_TPK.
+%   An offset past the file's own bytes leads to a shard or unzipped members: see AS_TPK.
     if nargin < 4
         word = 'uint8';
         word_bytes = 1;

@@ -1,17 +1,12 @@
-function [paths, remover] = unzip_members(input, members, chosen)
-%UNZIP_MEMBERS Inflate some members of a zip into temporary files.
-%   [PATHS, REMOVER] = UNZIP_MEMBERS(INPUT, MEMBERS, CHOSEN) takes MEMBERS from READ_ZIP_DIRECTORY,
-%   and the positions of deflated ones. PATHS is a cell column with a file for each, or '' for one
-%   that is damaged. The files last as long as REMOVER.
+function [path, starts, remover] = unzip_members(input, members, chosen)
+%UNZIP_MEMBERS Inflate some members of a zip into one temporary file.
+%   [PATH, STARTS, REMOVER] = UNZIP_MEMBERS(INPUT, MEMBERS, CHOSEN) takes MEMBERS from
+%   READ_ZIP_DIRECTORY, and the positions of one or more deflated ones. STARTS has the offset of
+%   each in the file PATH, or NaN for one that is damaged. The file lasts as long as REMOVER.
 %
 %   UNZIP never sees the user's file. It takes all members or none, and makes paths of their names,
 %   and in Octave a shell sees the file's name. So it gets a zip of the chosen members alone, with
 %   numbers for names.
-    paths = cell(numel(chosen), 1);
-    remover = [];
-    if isempty(chosen)
-        return
-    end
     folder = tempname();
     mkdir(folder);
     remover = onCleanup(@() remove_folder(folder));
@@ -24,18 +19,40 @@ function [paths, remover] = unzip_members(input, members, chosen)
                      floor((0:numel(chosen) - 1)' / 2^15)];
     [first, last] = group_bounds(any(diff(batch_numbers, 1, 1), 2));
     calls = file_system();
+    is_sound = true(size(chosen));
     for batch = 1:numel(first)
         together = (first(batch):last(batch))';
-        if unzip_some(together)
-            continue
-        end
-        for n = together'  % UNZIP does not say which member is at fault.
-            calls.remove(paths{n});
-            if ~unzip_some(n)
-                paths{n} = '';
+        if ~unzip_some(together)
+            for n = together'  % UNZIP does not say which member is at fault.
+                calls.remove(paths{n});
+                is_sound(n) = unzip_some(n);
             end
         end
     end
+
+    path = [folder filesep() 'joined'];
+    starts = NaN(size(chosen));
+    sizes = members.size(chosen);
+    starts(is_sound) = join_files(path, paths(is_sound), sizes(is_sound), input.file);
+end
+
+function starts = join_files(path, paths, sizes, file)
+% Move the content of the files PATHS into one. A file of another size than SIZES says gets NaN.
+    [append, closer] = temporary_writer(path, file);  %#ok<ASGLU>
+    calls = file_system();
+    piece_size = 2^22;
+    written = zeros(numel(paths), 1);
+    for n = 1:numel(paths)
+        [member, member_closer] = open_input(paths{n});  %#ok<ASGLU>
+        written(n) = member.disk_size;
+        for done = 0:piece_size:written(n) - 1
+            append(read_bytes(member, done, min(piece_size, written(n) - done)));
+        end
+        member_closer = [];  %#ok<NASGU> Windows removes no open file.
+        calls.remove(paths{n});
+    end
+    starts = totals_before(written);
+    starts(written ~= sizes(:)) = NaN;
 end
 
 function is_done = copy_and_unzip(input, members, chosen, names, folder)
