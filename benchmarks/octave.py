@@ -190,7 +190,7 @@ def measure_writing(megabytes: int) -> None:
 
 
 def main() -> int:
-    """Run all measurements. The exit code is 1 if a verified read, or the records, miss a target."""
+    """Run all measurements. The exit code is 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--megabytes", type=int, default=500, help="size of the large model")
     parser.add_argument("--repeats", type=int, default=5)
@@ -212,7 +212,7 @@ def main() -> int:
     print(f"\nVerified read of small tensors: {small:.2f} x fread (target: at most {SMALL_TARGET})")
     print(f"Verified read of the large model: {large:.2f} x fread (target: at most {LARGE_TARGET})")
     print(f"The same, compressed: {times[COMPRESSED] / times[MAT]:.2f} x load (target: below 1)")
-    print(f"Records: at worst {records:.0f} x Octave's own (target: at most {RECORDS_TARGET:.0f})")
+    print(f"Records: up to {records:.0f} x Octave's own (target: at most {RECORDS_TARGET:.0f})")
     return int(large > LARGE_TARGET or small > SMALL_TARGET or records > RECORDS_TARGET)
 
 

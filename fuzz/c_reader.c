@@ -91,6 +91,10 @@ static void read_everything(tpk_file *file) {
         void *values = malloc((size_t)tensor.nbytes);
         tpk_read(file, &tensor, values, (size_t)tensor.nbytes);
         free(values);
+        if (tensor.count > LARGEST_TENSOR / sizeof(float)) continue;
+        float *floats = malloc((size_t)tensor.count * sizeof *floats);
+        tpk_read_floats(file, &tensor, floats, (size_t)tensor.count);
+        free(floats);
     }
 }
 

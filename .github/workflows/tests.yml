@@ -45,7 +45,7 @@ jobs:
           - sessions: core formats docs
             packages: octave luajit lua5.4
           - sessions: matlab octave wheel
-            packages: octave
+            packages: octave unzip
           - sessions: c
             packages: >-
               clang gcc-mingw-w64-x86-64-win32

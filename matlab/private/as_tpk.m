@@ -31,6 +31,9 @@ function tpk = as_tpk(input, listing, format)
                    'has a shape that reaches 2^53', tpk.names);
 
     [tpk.parts, tpk.file_size] = lay_out_parts(listing.parts, entries, input.disk_size);
+    if strcmp(format, 'npz')  % Its further part is no file of the user's.
+        tpk.file_size = input.disk_size;
+    end
     bases = 0;
     if ~isempty(tpk.parts)
         bases = tpk.parts.bases;

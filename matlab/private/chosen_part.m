@@ -4,6 +4,9 @@ function tree = chosen_part(tree, paths, file)
 %   paths. A dict loses its other keys, and any other container has [] for its other items. A path
 %   may end inside a key, as fc does in the key fc.weight.
     root = numel(tree.kind);
+    if isempty(paths) && tree.child_count(root) == 0
+        return
+    end
     kinds = node_kinds();
     [tree, nothing] = with_node(tree, kinds.none, [], zeros(0, 1), 0);
     [tree, is_found] = with_part_of(tree, root, paths, nothing);

@@ -224,7 +224,7 @@ end
 
 function check_wrong_calls(file)
 % A wrong name or option gets an error that helps.
-    tpk_write(file, struct('weight', 1));
+    tpk_write(file, struct('weight', 1, 'bias', 2));
     message = expect_error('not_found', @() tpk_read(file, 'wieght'));
     expect_words(message, 'Did you mean ''weight''?');
     expect_error('bad_argument', @() tpk_read(file, 'weight', 'As', 'table'));

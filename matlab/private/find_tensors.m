@@ -31,8 +31,8 @@ function names = closest_names(tpk, wanted)
 % WANTED. The whole name table is scored at once, since a loop over many names would be slow.
     most_suggestions = 3;
     least_similarity = 0.4;
-    if tpk.tensor_count == 0
-        names = {};
+    if tpk.tensor_count <= 1  % The one array of an .npy has a name that its user never gave.
+        names = tpk.names;
         return
     end
     wanted_pairs = letter_pairs([encode_utf8(wanted); 0]);

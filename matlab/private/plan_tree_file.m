@@ -3,7 +3,7 @@ function plan = plan_tree_file(value, options, file)
 %   PLAN = PLAN_TREE_FILE(VALUE, OPTIONS, FILE) takes the arguments of tpk_save, with its options as
 %   a struct, and gives a PLAN from FINISH_PLAN.
 %
-%   The template is the 'Like' file, or the file to append to. READ_TEMPLATE's gets two more fields:
+%   The template is the 'Like' file or the file to append to, from READ_TEMPLATE, with these too:
 %     tree       Its tree, from READ_TREE.
 %     is_shared  For each record, true if the tree has its name in several places.
     whole = draft_container('list', {value});
@@ -23,7 +23,6 @@ function plan = plan_tree_file(value, options, file)
     forest = encode_values(make_family(whole, 1, '', top, 1), template);
     [table, root, tensor_nodes] = append_forest(template.tree, forest);
     listed = forest.tensors;
-    copied = zeros(0, 1);
     if is_appending
         [table, root] = appended_root(table, root, template.tree, file);
         copied = records_to_copy(table, root, template);
@@ -108,71 +107,6 @@ function records = records_to_copy(table, root, template)
     is_kept = ~ismember(records, template.tree.record) | ...
               ismember(records, template.tree.record(used(used <= old_count)));
     records = records(is_kept, 1);
-end
-
-function tensors = plan_copies(template, records)
-% What PLAN_TENSORS gives, for RECORDS whose stored bytes are copied.
-    tensors = cell(size(records));
-    copy = plan_tensor('', [], [], 0, template.file);
-    for n = 1:numel(records)
-        record = records(n);
-        copy.name = template.names{record};
-        copy.shape = shape_of(template, record);
-        copy.copy_of = template.owner(record);
-        copy.dtype = template.dtype(record);
-        copy.length = template.length(record);
-        copy.byte_order = template.byte_order(record);
-        copy.memory_order = template.memory_order(record);
-        copy.encoding = template.encoding(record);
-        tensors{n} = copy;
-    end
-end
-
-function [table, listed] = name_new_tensors(table, listed, nodes, taken)
-% Give a name that is not TAKEN to each tensor that has none, and put it into the tensor's node.
-    is_new = ~[listed{:, 6}];
-    if ~any(is_new)
-        return
-    end
-    longest_wanted = 4080;  % The rest of 4,096 bytes is room for a number.
-    wanted = listed(is_new, 1);
-    [bytes, sizes, is_valid] = join_utf8(wanted);
-    if ~is_valid || any(bytes == 0) || any(sizes == 0 | sizes > longest_wanted)
-        wanted = cellfun(@(path) storable_name(path, longest_wanted), wanted, ...
-                         'UniformOutput', false);
-    end
-    names = free_names(wanted, taken);
-    listed(is_new, 1) = names;
-    [bytes, sizes] = join_utf8(names);
-    table.data(nodes) = mat2cell(bytes, sizes, 1);
-end
-
-function name = storable_name(path, longest_wanted)
-% The nearest name that the format can hold. The tree keeps the true keys.
-    name = strrep(path, char(0), '_');
-    [bytes, is_unicode] = encode_utf8(name);
-    if isempty(bytes) || ~is_unicode || numel(bytes) > longest_wanted
-        name = 'value';
-    end
-end
-
-function names = free_names(wanted, taken)
-% WANTED, with _2, _3 and so on after a name that is TAKEN or that an earlier tensor wants too.
-    names = wanted;
-    numbers = ones(size(wanted));
-    while true
-        [sorted, order] = sort([taken; names]);  % sort is stable, so the first of a name keeps it.
-        [first, last] = group_bounds(~strcmp(sorted(1:end - 1), sorted(2:end)));
-        if numel(first) == numel(sorted)
-            return
-        end
-        [places, groups] = range_index(first + 1, last - first);
-        for n = 1:numel(places)
-            loser = order(places(n)) - numel(taken);
-            numbers(loser) = numbers(loser) + places(n) - first(groups(n));
-            names{loser} = sprintf('%s_%d', wanted{loser}, numbers(loser));
-        end
-    end
 end
 
 function table = without_unused_nodes(table, root, old_count)

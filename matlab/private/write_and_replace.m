@@ -24,10 +24,22 @@ function write_and_replace(file, plan)
         raise_error('io', file, sprintf('cannot replace the file (%s)', strtrim(reason)), ...
                     'Close any program that has it open.');
     end
+    warn_of_other_suffix(file);
     if ~isempty(rounded)
         warning('tensorpack:rounded', ...
                 '%s: rounded %s to fit the types in the ''Like'' file. The first is %s.', ...
                 file, counted(numel(rounded), 'tensor'), quoted(rounded{1}));
+    end
+end
+
+function warn_of_other_suffix(file)
+% tpk_read opens these formats, so a user may well expect that they are written too.
+    dot = find(file == '.', 1, 'last');
+    suffix = char(lower_ascii(file(dot:end)));
+    if any(strcmp(suffix, {'.npy', '.npz', '.safetensors'}))
+        warning('tensorpack:suffix', ...
+                ['%s: this file is a .tpk, although its name ends in %s, so other tools will ' ...
+                 'not open it. ''tensorpack unpack'' writes other formats.'], file, suffix);
     end
 end
 

@@ -341,3 +341,13 @@ def test_a_mutated_file_gives_a_named_error_or_what_python_reads(octave, tmp_pat
         except tensorpack.TensorPackError:
             continue  # Python also checks fields of a zip on which no value depends.
         assert_reads(octave, f"{number}.bin", expected)
+
+
+def test_writing_under_another_formats_name_warns(octave):
+    statements = [
+        "tpk_write('a.npz', struct('w', 1))",
+        "tpk_save('a.NPY', 1)",
+        "tpk_save('npy', 1)",
+    ]
+    identifiers = [outcome.identifier for outcome in octave.outcomes(statements)]
+    assert identifiers == ["tensorpack:suffix", "tensorpack:suffix", ""]
