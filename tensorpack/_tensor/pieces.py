@@ -8,16 +8,14 @@ import numpy as np
 
 from tensorpack._base.dtypes import STRING, Array, DType
 from tensorpack._tensor.boxes import boxes
-from tensorpack._tensor.codec import as_bytes
 from tensorpack._tensor.core import (
     Shape,
     Tensor,
     from_elements,
     from_strings,
-    is_stored_as_array,
     to_array,
 )
-from tensorpack._tensor.views import dense_strides, elements_reached, gather
+from tensorpack._tensor.views import dense_strides, gather
 
 
 @dataclass(frozen=True)
@@ -109,17 +107,6 @@ def read_box(tensor: Tensor, start: Sequence[int], sizes: Shape) -> Array:
         return np.asarray(to_array(tensor)[_index(start, sizes)], object)
     strides = dense_strides(tensor.shape, tensor.order)
     return gather(tensor, _offset(start, strides), sizes, strides)
-
-
-def read_box_into(tensor: Tensor, start: Sequence[int], target: Array) -> None:
-    """Fill an array from the box of that shape. Whole rows are read straight into its memory."""
-    strides = dense_strides(tensor.shape, "C")
-    is_one_range = elements_reached(target.shape, strides) == target.size
-    if is_one_range and is_stored_as_array(tensor) and target.flags.c_contiguous:
-        first_byte = tensor.dtype.nbytes(_offset(start, strides))
-        tensor.read_into(first_byte, as_bytes(target).data)
-    else:
-        target[...] = read_box(tensor, start, target.shape)
 
 
 def _offset(start: Sequence[int], strides: Shape) -> int:

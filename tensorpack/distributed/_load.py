@@ -3,7 +3,7 @@
 import io
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,16 +26,18 @@ from tensorpack._formats.dcp.items import Item
 from tensorpack._formats.dcp.manifest import Manifest, RankFile, listing_of, read_manifest
 from tensorpack._formats.model_path import MANIFEST_NAME, checkpoint_listing
 from tensorpack._io.folder import Folder
-from tensorpack._io.input import Input
+from tensorpack._io.input import MIB, Input
 from tensorpack._io.locate import PathLike, StorageOptions, local_path, name_of, open_input
 from tensorpack._source.source import open_beside
 from tensorpack._tensor import torch_values
 from tensorpack._tensor.feed import Feed
-from tensorpack._tensor.pieces import read_box, read_box_into
+from tensorpack._tensor.pieces import read_box
 from tensorpack._tpk.tree.nodes import tensor_names, unpacked
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values
-from tensorpack.distributed._types import as_stored, torch_dtype
+from tensorpack.distributed._types import torch_dtype
+
+_SLAB_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -193,12 +195,21 @@ def _load_piece(
     if target.shape != request.lengths:
         cause = f"the planner gave {item.key!r} another shape than it had planned"
         raise refusal("unsupported", file.tpk.name, cause, "Correct the planner.")
-    is_plain_memory = type(target) is torch.Tensor and torch_values.shares_memory(target)
-    if is_plain_memory and target.dtype == dtype:
-        read_box_into(piece, request.storage_offsets, torch_values.to_array(as_stored(target)))
-        torch.autograd.graph.increment_version(target)  # as `copy_` would
-    else:
-        values = read_box(piece, request.storage_offsets, tuple(request.lengths))
-        advice = "Upgrade PyTorch, or use tensorpack.load."
-        target.copy_(torch_values.from_array(file.tpk.name, item.key, values, advice).view(dtype))
+    advice = "Upgrade PyTorch, or use tensorpack.load."
+    for start, part in _slabs(target, request.storage_offsets):
+        # The values are verified before they are copied, so damage never reaches the model.
+        values = read_box(piece, start, tuple(part.shape))
+        part.copy_(torch_values.from_array(file.tpk.name, item.key, values, advice).view(dtype))
     planner.commit_tensor(request, target)
+
+
+def _slabs(
+    target: torch.Tensor, start: Sequence[int]
+) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
+    """Runs of a tensor's rows that fit in the cache, each with where it starts in the piece."""
+    if type(target) is not torch.Tensor or target.dim() == 0 or target.nbytes <= _SLAB_BYTES:
+        yield start, target
+        return
+    rows = max(1, _SLAB_BYTES * len(target) // target.nbytes)
+    for first in range(0, len(target), rows):
+        yield (start[0] + first, *start[1:]), target[first : first + rows]

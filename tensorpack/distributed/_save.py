@@ -2,14 +2,15 @@
 
 import io
 import os
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch.distributed.checkpoint import storage
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
+from torch.distributed.checkpoint.staging import AsyncStager
 from torch.futures import Future
 
 from tensorpack._api.write import as_tensor
@@ -36,6 +37,7 @@ from tensorpack._tpk.tree.naming import name_tensors
 from tensorpack._tpk.tree.table import with_tree
 from tensorpack._tpk.writing.assemble import Progress, write_tensors
 from tensorpack._values.to_nodes import to_nodes
+from tensorpack.distributed._stage import staged
 from tensorpack.distributed._types import as_stored, type_name
 
 _WRITEBACK_STEP = 8 * MIB
@@ -49,7 +51,7 @@ class _Written(NamedTuple):
     torch_type: str | None
 
 
-class StorageWriter(storage.StorageWriter):
+class StorageWriter(storage.StorageWriter, AsyncStager):
     """Stores what `dcp.save` or `dcp.async_save` gives it in a folder, or behind an fsspec URL.
 
     An older checkpoint in the folder stays loadable until the new one is whole, and is then
@@ -97,6 +99,16 @@ class StorageWriter(storage.StorageWriter):
         if checkpoint_id:
             self._where = checkpoint_id
 
+    def stage(self, state_dict: dict[str, Any], **_: Any) -> dict[str, Any]:
+        """For `dcp.async_save`: copy the state, and return once the copy is whole."""
+        return staged(state_dict)
+
+    def synchronize_staging(self) -> None:
+        """`stage` leaves nothing to wait for."""
+
+    def close(self) -> None:
+        """`stage` keeps nothing between saves."""
+
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             cause = "with use_collectives=False, no rank can know that the checkpoint is whole"
@@ -106,9 +118,9 @@ class StorageWriter(storage.StorageWriter):
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        """On the coordinator: free the space that failed saves took, and number the ranks."""
+        """On the coordinator: free the space that failed saves took."""
         self._save = CheckpointCommit(self._manifest_target(), self._sync_files)
-        return [replace(plan, storage_data=rank) for rank, plan in enumerate(plans)]
+        return plans
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
         future: Future[list[storage.WriteResult]] = Future()
@@ -119,7 +131,8 @@ class StorageWriter(storage.StorageWriter):
         manifest_target = self._manifest_target()
         resolved = [(item, planner.resolve_data(item)) for item in plan.items]
         tensors, metadata = _content(manifest_target.name, resolved)
-        name = new_file_name(plan.storage_data)
+        # The plan cannot carry the rank, since a planner may have cached it from another storage.
+        name = new_file_name(dist.get_rank() if dist.is_initialized() else 0)
         target = rank_target(manifest_target, name, self._sync_files)
         with Output(target) as output:
             # A compressed file is first written to a temporary file, which is never synced.

@@ -6,6 +6,7 @@ import pickle
 from argparse import Namespace
 from collections import Counter
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -258,3 +259,68 @@ def test_restore_gives_integer_keys_back_or_says_that_it_cannot(torch, dcp, tmp_
         got = tensorpack.restore(tmp_path)
     assert (list(got["o"]["state"]), got["s"]["milestones"]) == ([0, 1], {2: 1})
     assert got["labels"] == {"3": "cat"}
+
+
+class Pair(NamedTuple):
+    first: int
+    second: int
+
+
+def test_an_asynchronous_save_stores_what_a_plain_one_does(torch, dcp, save, tmp_path):
+    z = torch.tensor([[1 + 2j, 3 - 4j]])
+    weight = torch.nn.Parameter(torch.ones(3))
+    state = {"z": z, "conj": z.conj(), "hermitian": z.mH, "negated": z.conj().imag, "imag": z.imag}
+    state |= {"w": weight, "inner": (z.conj(), 1), "pair": Pair(1, 2), "nested": [1, {"a": {2}}]}
+    save(state, tmp_path / "now")
+    writer = tensorpack.distributed.StorageWriter(tmp_path / "later")
+    future = dcp.async_save(state, storage_writer=writer)
+    z.zero_()
+    weight.data.zero_()
+    future.result()
+
+    now, later = (tensorpack.restore(tmp_path / name, classes=[Pair]) for name in ("now", "later"))
+    assert later["conj"].tolist() == [[1 - 2j, 3 + 4j]]
+    assert repr(later) == repr(now)
+
+
+def test_an_asynchronous_save_takes_a_sharded_tensor(torch, dcp, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    sharded = pytest.importorskip("torch.distributed._shard.sharded_tensor")
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        shard = sharded.Shard.from_tensor_and_offsets(torch.arange(4.0), [0], rank=0)
+        state = {"w": sharded.init_from_local_shards([shard], 4)}
+        future = dcp.async_save(
+            state, storage_writer=tensorpack.distributed.StorageWriter(tmp_path)
+        )
+        shard.tensor.zero_()
+        future.result()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert tensorpack.load(tmp_path)["w"].tolist() == [0, 1, 2, 3]
+
+
+def test_a_plan_that_was_cached_for_another_storage_serves(torch, dcp, save, tmp_path):
+    class Planner(dcp.DefaultSavePlanner):
+        """Plans are cached under the name of the planner's class."""
+
+    state = {"w": torch.ones(2)}
+    dcp.save(state, checkpoint_id=tmp_path / "stock", planner=Planner(enable_plan_caching=True))
+    save(state, tmp_path / "ours", Planner(enable_plan_caching=True))
+    assert tensorpack.load(tmp_path / "ours")["w"].tolist() == [1, 1]
+
+
+def test_damaged_bytes_never_reach_the_state(torch, dcp, save, load, tmp_path):
+    saved = torch.arange(3_000_000.0).reshape(3000, 1000)
+    save({"w": saved})
+    assert torch.equal(load({"w": torch.empty(3000, 1000)})["w"], saved)
+
+    (file,) = tmp_path.glob("rank*")
+    content = bytearray(file.read_bytes())
+    content[-1] ^= 0x40
+    file.write_bytes(content)
+    state = {"w": torch.full((3000, 1000), -1.0)}
+    with pytest.raises(dcp.CheckpointException, match="damaged"):
+        load(state)
+    assert ((state["w"] == saved) | (state["w"] == -1)).all()
