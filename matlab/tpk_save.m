@@ -31,7 +31,7 @@ function tpk_save(file, value, varargin)
     file = file_argument(file, 'tpk_save');
     word = to_chars(value);
     % Only a valid name is put into the expression, so nothing else can be run through it.
-    is_name = is_text(word) && are_field_names({word});
+    is_name = is_text(word) && numel(word) <= namelengthmax() && are_field_names({word});
     if is_name && evalin('caller', ['exist(''' word ''', ''var'')'])
         warning('tensorpack:variable_name', ...
                 ['%s: saving the text ''%s'', and not the variable of that name. For that, use ' ...

@@ -87,17 +87,20 @@ function [entries, is_array] = describe_members(entries, input, members, chosen)
         if isempty(header) || (isempty(parsed.refusal) && numel(header) + parsed.length ~= place(2))
             filled{n}.refusal = {'bad_source', 'has a header that does not describe it', ...
                                  'Export the file again.'};
-            % Damage is the likelier cause, and must not pass for another kind of file.
-            if crc_of_range(input, place(1), place(2)) ~= place(3)
-                is_array(n) = true;
-                filled{n}.refusal = damage_refusal();
-            end
         else
             parsed.name = filled{n}.name;
             parsed.part = filled{n}.part;
             parsed.offset = place(1) + numel(header);
             parsed.member = place;
             filled{n} = parsed;
+        end
+
+        % Damage must not pass for a faulty writer, an unknown type or another kind of file.
+        is_odd = ~isempty(filled{n}.refusal) && ...
+                 ~ismember(filled{n}.type_name, {'object', 'structured'});
+        if is_odd && crc_of_range(input, place(1), place(2)) ~= place(3)
+            is_array(n) = true;
+            filled{n}.refusal = damage_refusal();
         end
     end
     if ~isempty(chosen)

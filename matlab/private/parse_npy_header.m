@@ -11,7 +11,11 @@ function entry = parse_npy_header(header, name, file)
                     'Copy the file again.');
     end
     text(text == '"') = '''';
-    text = regexprep(text, '\[.*\](?!'')', '''structured''');
+    fields_start = regexp(text, '''descr'':\[', 'end', 'once');
+    if ~isempty(fields_start)  % The list of fields may hold any text, so it is taken out.
+        fields_end = find(text == ']', 1, 'last');
+        text = [text(1:fields_start - 1), '''structured''', text(fields_end + 1:end)];
+    end
 
     item = ['''descr'':u?''[^'']+''|''fortran_order'':(?:True|False)|' ...
             '''shape'':\((?:(?:\d+L?,){1,64}(?:\d+L?)?)?\)'];
@@ -59,7 +63,7 @@ function entry = with_numpy_type(entry, descr)
             entry.refusal = {'limit', 'has over a million strings of no width', 'Leave it out.'};
         end
     elseif isempty(type_name)
-        entry = as_unreadable(entry, descr, kind);
+        entry = as_unreadable(entry, descr);
         return
     end
     types = dtype_table();
@@ -76,14 +80,14 @@ function name = plain_type_name(code)
     name = attr_value(pairs, code, '');
 end
 
-function entry = as_unreadable(entry, descr, kind)
+function entry = as_unreadable(entry, descr)
 % An array whose elements MATLAB cannot get from us.
     convert = 'Run ''tensorpack pack FILE OUT.tpk'', which ';
     if strcmp(descr, 'structured')
         entry.type_name = 'structured';
         fault = 'is a structured array';
         advice = [convert 'gives a tensor for each field, or ask for the fields as plain arrays.'];
-    elseif strcmp(kind, 'O')
+    elseif strncmp(descr, '|O', 2)
         entry.type_name = 'object';
         fault = 'is an array of pickled Python objects';
         advice = [convert 'finds the arrays in it, or ask for them as plain arrays.'];

@@ -19,13 +19,15 @@ function members = read_zip_directory(input)
         extra = directory(starts(n) + 46 + name_sizes(n) + (1:extra_sizes(n)));
         places(n, :) = with_zip64_values(places(n, :), extra, input.file);
     end
-    members.name = decode_names(directory, starts + 46, name_sizes, input.file);
+    name_bytes = uint8(directory(range_index(starts + 46 + 1, name_sizes)));
+    [members.name, is_valid] = split_utf8(name_bytes, name_sizes);
+    refuse_source(~is_valid, input.file, 'a name in its zip directory is not UTF-8');
     members.method = field(10, 2);
     members.is_locked = mod(field(8, 2), 2) == 1;
     members.crc = field(16, 4);
     members.size = places(:, 1);
     members.stored_size = places(:, 2);
-    members.start = content_starts(input, places(:, 3), places(:, 2), directory_start);
+    members.start = content_starts(input, places, name_bytes, name_sizes, directory_start);
 
     is_folder = members.size == 0 & ~cellfun('isempty', regexp(members.name, '/$', 'once'));
     members = structfun(@(column) column(~is_folder, 1), members, 'UniformOutput', false);
@@ -102,28 +104,28 @@ function places = with_zip64_values(places, extra, file)
     places(is_wide) = numbers_at(extra, 4 + 8 * (0:sum(is_wide) - 1), 8);
 end
 
-function names = decode_names(directory, starts, sizes, file)
-% NumPy writes names as UTF-8.
-    bytes = uint8(directory(range_index(starts + 1, sizes)));
-    [names, is_valid] = split_utf8(bytes, sizes);
-    refuse_source(~is_valid, file, 'a name in its zip directory is not UTF-8');
-end
-
-function starts = content_starts(input, header_starts, stored_sizes, directory_start)
-% Each member has a header of its own, whose length only that header gives.
+function starts = content_starts(input, places, name_bytes, name_sizes, directory_start)
+% Each member has a header of its own, whose length only that header gives. No checksum covers a
+% name, so the header's copy of it must agree with the directory's.
     fixed_size = 30;
-    starts = header_starts;
+    starts = places(:, 3);
     if isempty(starts)
         return
     end
-    [sorted, order] = sort(header_starts);
-    limits = [sorted(2:end); directory_start];
-    refuse_directory(sorted + fixed_size > limits, input.file);
-    headers = read_pieces(input, sorted, fixed_size * ones(size(sorted)));
+    [sorted, order] = sort(starts);
+    limits = zeros(size(starts));
+    limits(order) = [sorted(2:end); directory_start];
+    sizes = fixed_size + name_sizes;
+    refuse_directory(starts + sizes > limits, input.file);
+    headers = cell(size(starts));
+    headers(order) = read_pieces(input, sorted, sizes(order));
     headers = double(vertcat(headers{:}));
-    field = @(place, width) numbers_at(headers, fixed_size * (0:numel(sorted) - 1) + place, width);
-    starts(order) = sorted + fixed_size + field(26, 2) + field(28, 2);
+
+    header_starts = totals_before(sizes);
+    field = @(place, width) numbers_at(headers, header_starts + place, width);
+    own_name_bytes = headers(range_index(header_starts + fixed_size + 1, name_sizes));
+    starts = starts + sizes + field(28, 2);
     signature = 67324752;  % PK, 3, 4
-    refuse_directory(field(0, 4) ~= signature | starts(order) + stored_sizes(order) > limits, ...
-                     input.file);
+    refuse_directory([field(0, 4) ~= signature; field(26, 2) ~= name_sizes; ...
+                      own_name_bytes ~= name_bytes; starts + places(:, 2) > limits], input.file);
 end

@@ -260,7 +260,8 @@ def test_a_cut_file_is_truncated(octave):
     }
 
 
-def test_each_fault_has_its_code(octave):
+def test_each_fault_has_its_code(octave, tmp_path):
+    (tmp_path / "cut.safetensors").write_bytes(safetensors({"w": byte_at(0)}))
     plain = "{'descr': '<f8', 'fortran_order': False, 'shape': %s}"
     zip_of_text = io.BytesIO()
     with zipfile.ZipFile(zip_of_text, "w") as archive:
@@ -269,6 +270,9 @@ def test_each_fault_has_its_code(octave):
         (npy(MATRIX) + b"more", "trailing_data"),
         (npy(MATRIX).replace(b"\n", b"\r\n"), "trailing_data"),
         (sample_files()[1] * 2, "trailing_data"),
+        (sample_files()[1].replace(b"<f8", b"<x8"), "damaged_tensor"),
+        (b"x.npy".join(sample_files()[1].rsplit(b"w.npy", 1)), "bad_source"),
+        (npy_with_header("{'descr': " + "[]'" * 20_000), "bad_source"),
         (safetensors({"w": byte_at(0)}, b"ab"), "trailing_data"),
         (npy_with_header(plain % "(error('ran'),)"), "bad_source"),
         (npy_with_header(plain % "(-1,)"), "bad_source"),
@@ -291,7 +295,7 @@ def test_each_fault_has_its_code(octave):
         (b'{"hidden_size": 768}', "wrong_format"),
         (b'{"weight_map": {"w": "absent.safetensors"}}', "io"),
         (b'{"weight_map": {"w": "../outside.safetensors"}}', "bad_source"),
-        (b'{"weight_map": {"absent": "3.bin"}}', "trailing_data"),
+        (b'{"weight_map": {"w": "cut.safetensors"}}', "truncated"),
         (b"version https://git-lfs.github.com/spec/v1", "lfs_pointer"),
     ]
     outcomes = outcomes_of_reading(octave, [content for content, _ in cases])
