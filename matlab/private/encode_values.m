@@ -92,12 +92,13 @@ function forest = forest_of_numbers(numbers, template)
 
     % The texts come first and are shared. Each number then has its own details, and its own node.
     text_count = size(first.heads, 1) - 2;
-    heads = repmat(first.heads(end, :), count, 1);
-    heads(:, 3) = text_count + (1:count)';
-    forest = make_forest([first.heads(1:text_count, :); repmat(first.heads(end - 1, :), count, 1)
-                          heads], ...
-                         [first.data(1:text_count); no_data(count)
-                          mat2cell(to_bytes(joined), 8 * ones(count, 1), 1)]);
+    text_heads = first.heads(1:text_count, :);
+    details_heads = repmat(first.heads(end - 1, :), count, 1);
+    number_heads = repmat(first.heads(end, :), count, 1);
+    number_heads(:, 3) = text_count + (1:count)';
+    number_data = mat2cell(to_bytes(joined), 8 * ones(count, 1), 1);
+    forest = make_forest([text_heads; details_heads; number_heads], ...
+                         [first.data(1:text_count); no_data(count); number_data]);
     forest.links = repmat(first.links, count, 1);
     forest.roots = text_count + count + (1:count)';
 end

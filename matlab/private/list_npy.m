@@ -6,7 +6,7 @@ function listing = list_npy(input)
     entries = {};
     position = 0;
     following = input.start;
-    while isempty(entries) || isequal(double(following(1:min(end, 6))'), npy_magic())
+    while isempty(entries) || begins_with(following, npy_magic())
         require_size(input, position + 12);
         header_size = npy_header_size(following, input.file);
         require_size(input, position + header_size);

@@ -77,28 +77,31 @@ function [entries, is_array] = describe_members(entries, input, members, chosen)
     filled = num2cell(entries);
     header = [];
     for n = 1:numel(chosen)
-        place = [members.start(chosen(n)), members.size(chosen(n)), members.crc(chosen(n))];
+        offset = members.start(chosen(n));
+        byte_count = members.size(chosen(n));
+        crc = members.crc(chosen(n));
         % Neighbours often have one header, and parsing it takes most of their time.
-        if isempty(header) || numel(starts{n}) < numel(header) || ...
-           any(starts{n}(1:numel(header)) ~= header)
-            [parsed, header, is_array(n)] = parse_member(input, starts{n}, place(1), place(2));
+        if isempty(header) || ~begins_with(starts{n}, header)
+            [parsed, header, is_array(n)] = parse_member(input, starts{n}, offset, byte_count);
         end
 
-        if isempty(header) || (isempty(parsed.refusal) && numel(header) + parsed.length ~= place(2))
+        has_wrong_length = ~isempty(header) && isempty(parsed.refusal) && ...
+                           numel(header) + parsed.length ~= byte_count;
+        if isempty(header) || has_wrong_length
             filled{n}.refusal = {'bad_source', 'has a header that does not describe it', ...
                                  'Export the file again.'};
         else
             parsed.name = filled{n}.name;
             parsed.part = filled{n}.part;
-            parsed.offset = place(1) + numel(header);
-            parsed.member = place;
+            parsed.offset = offset + numel(header);
+            parsed.member = [offset, byte_count, crc];
             filled{n} = parsed;
         end
 
         % Damage must not pass for a faulty writer, an unknown type or another kind of file.
         is_odd = ~isempty(filled{n}.refusal) && ...
                  ~ismember(filled{n}.type_name, {'object', 'structured'});
-        if is_odd && crc_of_range(input, place(1), place(2)) ~= place(3)
+        if is_odd && crc_of_range(input, offset, byte_count) ~= crc
             is_array(n) = true;
             filled{n}.refusal = damage_refusal();
         end
@@ -122,7 +125,7 @@ function [entry, header, is_array] = parse_member(input, start, offset, byte_cou
 % HEADER is the bytes before a member's values, or [] if they are no .npy header.
     entry = [];
     header = [];
-    is_array = numel(start) >= 6 && all(double(start(1:6)') == npy_magic());
+    is_array = begins_with(start, npy_magic());
     if ~is_array || numel(start) < 12
         return
     end

@@ -31,8 +31,9 @@ function listing = list_shards(input)
     end
 
     % What the index does not list comes last, so that it never takes a listed tensor's name.
-    entries = [{make_entries({})}; listed; unlisted];
-    listing = make_listing(vertcat(entries{[true; ~cellfun('isempty', entries(2:end))]}));
+    groups = [listed; unlisted];
+    groups = groups(~cellfun('isempty', groups));
+    listing = make_listing(vertcat(make_entries({}), groups{:}));
     listing.metadata = with_new_attrs(metadata, json_metadata(keys, values, 'metadata', file));
     listing.parts = paths;
 end
@@ -44,7 +45,11 @@ function text = index_text(input)
         text = native2unicode(bytes(3:end)', 'UTF-16LE');
     else
         refuse_source(~is_utf8(bytes), input.file, 'the index of shards is not UTF-8');
-        text = decode_utf8(bytes(1 + 3 * (bytes(1) == 239):end));
+        mark = [239, 187, 191];
+        if begins_with(bytes, mark)
+            bytes = bytes(numel(mark) + 1:end);
+        end
+        text = decode_utf8(bytes);
     end
     if sum(text == '{') > sum(text == '}') && text(find(~is_json_space(text), 1, 'last')) ~= '}'
         raise_error('truncated', input.file, 'the file is cut short: its JSON has no end', ...

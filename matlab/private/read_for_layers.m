@@ -3,9 +3,9 @@ function [arrays, records] = read_for_layers(tpk, records, request)
 %   [ARRAYS, RECORDS] = READ_FOR_LAYERS(TPK, RECORDS, REQUEST) takes the REQUEST from READ_OPTIONS,
 %   and gives a cell column. Where a layer takes several tensors as one array, only the first of
 %   them stays in RECORDS.
-    is_wholesale = any(strcmp(request.scope, {'file', 'glob'}));
+    is_file_or_glob = any(strcmp(request.scope, {'file', 'glob'}));
     weights = without_joined_parts(describe_weights(tpk, records, request), tpk);
-    report_unknown_layers(weights, is_wholesale);
+    report_unknown_layers(weights, is_file_or_glob);
     report_extras(weights);
     report_unknown_maps(weights);
 
@@ -15,7 +15,7 @@ function [arrays, records] = read_for_layers(tpk, records, request)
         weight = weights{n};
         % Any arithmetic comes before the class changes, so its result is the same in every class.
         keeps_class = any(strcmp(weight.rule, {'recurrent', 'averaged'})) || ...
-                      (is_wholesale && strcmp(weight.role, 'constant'));
+                      (is_file_or_glob && strcmp(weight.role, 'constant'));
         if keeps_class
             layouts{n} = part_layouts(tpk, weight, '');
         else
@@ -58,7 +58,7 @@ function weights = without_joined_parts(weights, tpk)
     weights = weights(is_first_part);
 end
 
-function report_unknown_layers(weights, is_wholesale)
+function report_unknown_layers(weights, is_file_or_glob)
 % Throw or warn if nothing says what layer some tensors belong to.
     unknown = weights(cellfun(@(weight) strcmp(weight.rule, 'unknown'), weights));
     if isempty(unknown)
@@ -69,7 +69,7 @@ function report_unknown_layers(weights, is_wholesale)
               'for a weight stored FxCxHxW, or give pairs, as in ''Layer'', {''conv*'', ' ...
               '''conv''}. A kernel from Keras or TensorFlow is HxWxCxF already, so read that ' ...
               'without ''Layout''.'];
-    if ~is_wholesale || ~has_any_layer(weights)
+    if ~is_file_or_glob || ~has_any_layer(weights)
         cause = ['the file does not say what layer tensor ' quoted(first.name) ' belongs to'];
         raise_error('bad_argument', first.file, cause, advice);
     end

@@ -66,8 +66,3 @@ function answer = is_web_page(start)
     page = lower_ascii(start(~is_leading_space));
     answer = begins_with(page, '<!doctype html') || begins_with(page, '<html');
 end
-
-function answer = begins_with(codes, prefix)
-% True if the row of numbers CODES starts with PREFIX, which is numbers or chars.
-    answer = numel(codes) >= numel(prefix) && all(codes(1:numel(prefix)) == double(prefix));
-end

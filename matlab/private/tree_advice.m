@@ -22,11 +22,6 @@ end
 function answer = has_plain_values(tree)
 % True if a scalar is the root or an item, and not only a key or a detail.
     kinds = node_kinds();
-    root = numel(tree.kind);
-    nodes = nodes_below(tree, root, false);
-    nodes = nodes(tree.child_count(nodes) > 0);
-    key_counts = (tree.kind(nodes) == kinds.dict) .* tree.child_count(nodes) / 2;
-    places = range_index(tree.links_before(nodes) + key_counts + 1, ...
-                         tree.child_count(nodes) - key_counts);
-    answer = any(tree.kind([root; tree.links(places(:))]) < kinds.tensor);
+    items = item_nodes(tree, nodes_below(tree, numel(tree.kind), false));
+    answer = any(tree.kind(items) < kinds.tensor);
 end

@@ -40,14 +40,11 @@ function starts = join_files(path, paths, sizes, file)
 % Move the content of the files PATHS into one. A file of another size than SIZES says gets NaN.
     [append, closer] = temporary_writer(path, file);  %#ok<ASGLU>
     calls = file_system();
-    piece_size = 2^22;
     written = zeros(numel(paths), 1);
     for n = 1:numel(paths)
         [member, member_closer] = open_input(paths{n});  %#ok<ASGLU>
         written(n) = member.disk_size;
-        for done = 0:piece_size:written(n) - 1
-            append(read_bytes(member, done, min(piece_size, written(n) - done)));
-        end
+        copy_range(member, 0, written(n), append);
         member_closer = [];  %#ok<NASGU> Windows removes no open file.
         calls.remove(paths{n});
     end
@@ -84,38 +81,36 @@ function write_zip(path, input, members, chosen, names)
     name_size = 8;
     version = 20;
     first_of_january_1980 = 33;
-    shared = [as_fields([version * each, 0 * each, [0; members.method(chosen)], 0 * each, ...
-                         first_of_january_1980 * each], 'uint16')
-              as_fields([[0; members.crc(chosen)], stored_sizes, [0; members.size(chosen)]], ...
-                        'uint32')
-              as_fields([name_size * each, 0 * each], 'uint16')];
+    no_flags = 0 * each;
+    midnight = 0 * each;
+    no_extra_field = 0 * each;
+    methods_used = [0; members.method(chosen)];
+    crcs = [0; members.crc(chosen)];
+    sizes = [0; members.size(chosen)];
+
+    % A member's own header and its entry in the directory have these fields in common.
+    shared = [word_columns(uint16([version * each, no_flags, methods_used]))
+              word_columns(uint16([midnight, first_of_january_1980 * each]))
+              word_columns(uint32([crcs, stored_sizes, sizes]))
+              word_columns(uint16([name_size * each, no_extra_field]))];
     name_bytes = uint8(char(names)');
     headers = [repmat(uint8([double('PK'), 3, 4]'), 1, count); shared; name_bytes];
     lengths = size(headers, 1) + stored_sizes;
     directory = [repmat(uint8([double('PK'), 1, 2, version, 0]'), 1, count)
                  shared
                  zeros(10, count, 'uint8')
-                 as_fields(totals_before(lengths), 'uint32')
+                 word_columns(uint32(totals_before(lengths)))
                  name_bytes];
     end_record = [uint8([double('PK'), 5, 6]')
-                  as_fields([0, 0, count, count], 'uint16')
-                  as_fields([numel(directory), sum(lengths)], 'uint32')
+                  to_bytes(uint16([0, 0, count, count]))
+                  to_bytes(uint32([numel(directory), sum(lengths)]))
                   zeros(2, 1, 'uint8')];
 
     [append, closer] = temporary_writer(path, input.file);  %#ok<ASGLU>
     append(headers(:, 1));
-    piece_size = 2^22;
     for n = 1:numel(chosen)
         append(headers(:, n + 1));
-        for done = 0:piece_size:stored_sizes(n + 1) - 1
-            append(read_bytes(input, members.start(chosen(n)) + done, ...
-                              min(piece_size, stored_sizes(n + 1) - done)));
-        end
+        copy_range(input, members.start(chosen(n)), stored_sizes(n + 1), append);
     end
     append([directory(:); end_record]);
-end
-
-function bytes = as_fields(numbers, field_class)
-% A column of bytes for each row of NUMBERS.
-    bytes = reshape(to_bytes(cast(numbers', field_class)), [], size(numbers, 1));
 end

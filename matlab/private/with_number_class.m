@@ -10,7 +10,7 @@ function [values, tree] = with_number_class(values, nodes, number_class, tree, f
     is_array = kind == kinds.tensor & ~ismember(labels, {'bytes', 'bytearray', 'char'}) & ...
                ~ismember(nodes, sparse_parts_of);
     is_scalar = (kind == kinds.int | kind == kinds.float | kind == kinds.complex) & ...
-                ismember(nodes, items_of(nodes, tree));
+                ismember(nodes, item_nodes(tree, nodes));
     leaves = nodes((is_array | is_scalar) & ~cellfun('isclass', values(nodes), number_class));
 
     % Python's integers are the commonest, and go together.
@@ -25,15 +25,6 @@ function [values, tree] = with_number_class(values, nodes, number_class, tree, f
         values{node} = in_class(values{node}, node, number_class, tree, file);
     end
     tree.number_class = number_class;
-end
-
-function items = items_of(nodes, tree)
-% The last of NODES, and all that are an item of one. A key is no item.
-    kinds = node_kinds();
-    key_counts = (tree.kind(nodes) == kinds.dict) .* tree.child_count(nodes) / 2;
-    places = range_index(tree.links_before(nodes) + key_counts + 1, ...
-                         tree.child_count(nodes) - key_counts);
-    items = [nodes(end); tree.links(places, 1)];
 end
 
 function value = in_class(value, node, number_class, tree, file)

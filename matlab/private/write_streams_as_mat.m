@@ -96,11 +96,6 @@ function bytes = stored_block_sizes(sizes)
     bytes = word_columns(uint16([sizes, 65535 - sizes]));
 end
 
-function bytes = word_columns(words)
-% A column of bytes for each row of the integer matrix WORDS.
-    bytes = reshape(to_bytes(words'), [], size(words, 1));
-end
-
 function sums = join_adlers(first, second, second_lengths)
 % The ADLER_SUMS of two runs of bytes together, from those of each. There is a row for each pair.
     modulus = 65521;

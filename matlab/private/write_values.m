@@ -52,11 +52,8 @@ function crcs = copy_tensors(fid, old, records, gaps, file)
 % Copy one tensor of the OLD file, or several small ones. They keep their old checksums, so damage
 % that they have is still found.
     if isscalar(records)
-        piece_size = 2^22;
-        for done = 0:piece_size:old.length(records) - 1
-            byte_count = min(piece_size, old.length(records) - done);
-            put_bytes(fid, read_bytes(old, old.offset(records) + done, byte_count), file);
-        end
+        put = @(bytes) put_bytes(fid, bytes, file);
+        copy_range(old, old.offset(records), old.length(records), put);
     else
         [offsets, order] = sort(old.offset(records));
         contents = cell(size(records));

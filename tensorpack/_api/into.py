@@ -72,8 +72,10 @@ def write_into(target: Target, model: PathLike, given: "Given", force: bool) -> 
         is_same_kind = partial(_starts_like, file.head(), format)
         check_target(target, [*source.inputs, file], is_same_kind, force)
         with with_sound_sources(target, [source], given.pipeline.not_chosen):
-            write = _write_onnx if format == "onnx" else _write_patched
-            notes = write(target, file, given, options)
+            if format == "onnx":
+                notes = _write_onnx(target, file, given, options)
+            else:
+                notes = _write_patched(target, file, format, given)
     sizes = (source.bytes_in, target.size)
     return Report(source.format, *count(given.tensors), *sizes, (*given.notes(), *notes))
 
@@ -94,13 +96,11 @@ def _write_onnx(target: Target, file: Input, given: "Given", options: SourceOpti
         raise
 
 
-def _write_patched(
-    target: Target, file: Input, given: "Given", options: SourceOptions
-) -> list[Note]:
+def _write_patched(target: Target, file: Input, container: str, given: "Given") -> list[Note]:
+    """`container` is the format that the file's start shows, such as hdf5 for a Keras model."""
     from tensorpack._formats._shared.patching import write_patched
 
-    container = detect(file)
-    with read_source(file, replace(options, no_limit=given.source.options.no_limit)) as model:
+    with read_source(file, given.source.options) as model:
         if not abilities_of(model.format).is_template:
             cause = f"the values in a file of the format {model.format} cannot be replaced"
             raise model.error(cause, "wrong_format", _WHICH_MODELS)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tensorpack._cli.output import say
-from tensorpack._cli.shipped import data_folder, refuse_foreign_file, write_file
+from tensorpack._cli.shipped import hand_out
 
 _FILE_NAME = "tpk.h"
 # Every version of the header has these words in its opening comment.
@@ -19,8 +19,5 @@ def command(folder: Path) -> None:
 
     It is one header, tpk.h, for C99 or C++11. There is nothing to link.
     """
-    target = folder / _FILE_NAME
-    refuse_foreign_file(target, _MARK, "c")
-    write_file(target, (data_folder("c") / _FILE_NAME).read_bytes())
-    say(f"Wrote {click.format_filename(target.resolve())}")
+    hand_out("c", _FILE_NAME, _MARK, folder)
     say('With its folder on the include path, write: #include "tpk.h"')

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tensorpack._cli.output import say
-from tensorpack._cli.shipped import data_folder, refuse_foreign_file, write_file
+from tensorpack._cli.shipped import hand_out
 
 _FILE_NAME = "tpk.lua"
 # Every version of the library has these words in its opening comment.
@@ -20,8 +20,5 @@ def command(folder: Path) -> None:
     It is one file, tpk.lua, which writes and reads .tpk files. It has no dependency, and runs in
     LuaJIT and Lua 5.1 to 5.4.
     """
-    target = folder / _FILE_NAME
-    refuse_foreign_file(target, _MARK, "lua")
-    write_file(target, (data_folder("lua") / _FILE_NAME).read_bytes())
-    say(f"Wrote {click.format_filename(target.resolve())}")
+    hand_out("lua", _FILE_NAME, _MARK, folder)
     say("With it in Lua's folder or on LUA_PATH, run: require('tpk').write('net.tpk', model)")

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+import click
+
 from tensorpack._base.errors import refusal, system_calls
+from tensorpack._cli.output import say
 from tensorpack._io.output import atomic_file
 from tensorpack._io.target import Target
 
@@ -31,6 +34,14 @@ def refuse_foreign_file(path: Path, mark: str, command: str) -> None:
         raise refusal(
             "would_overwrite", str(path), cause, "Move it away, or choose another folder."
         )
+
+
+def hand_out(language: str, file_name: str, mark: str, folder: Path) -> None:
+    """Write a language's one file to `folder`, and say so. `language` names the command too."""
+    target = folder / file_name
+    refuse_foreign_file(target, mark, language)
+    write_file(target, (data_folder(language) / file_name).read_bytes())
+    say(f"Wrote {click.format_filename(target.resolve())}")
 
 
 def write_file(path: Path, content: bytes) -> None:

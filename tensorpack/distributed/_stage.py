@@ -1,8 +1,8 @@
 """The copy of a state that `dcp.async_save` writes while training goes on.
 
-Torch has two ways to make it, and neither is enough. Its default loses the sign of a conjugated or
-negated view, and cannot copy a `ShardedTensor`. That of its own storage turns a named tuple into a
-plain one. So tensors are copied in the second way, and all else as `deepcopy` does.
+Neither of torch's two stagers is enough. `DefaultStager` loses the sign of a conjugated or negated
+view, and cannot copy a `ShardedTensor`. `BlockingAsyncStager` turns a named tuple into a plain one.
+So `BlockingAsyncStager` copies the tensors, and `deepcopy` copies all else.
 """
 
 import copy
@@ -47,5 +47,5 @@ def _dense_tensors(state: dict[str, Any]) -> Iterator[torch.Tensor]:
 
 
 def _is_sparse_or_quantized(tensor: torch.Tensor) -> bool:
-    """A `ShardedTensor` would raise if it were asked, so only plain tensors are."""
+    """A subclass, such as `ShardedTensor`, counts as dense."""
     return type(tensor) is torch.Tensor and (tensor.is_quantized or tensor.layout != torch.strided)

@@ -1,7 +1,7 @@
 """The outline of a network, which `info --layers` prints. Its records' fields are the JSON's."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -48,6 +48,12 @@ def plain_setting(value: Any) -> "Setting | None":
     items = [_plain(item) for item in value]
     settings: list[Setting] = [item for item in items if item is not None]
     return settings if len(settings) == len(items) else None
+
+
+def plain_settings(given: Mapping[str, Any]) -> "dict[str, Setting]":
+    """Those of some values that `plain_setting` takes."""
+    settings = {key: plain_setting(value) for key, value in given.items()}
+    return {key: setting for key, setting in settings.items() if setting is not None}
 
 
 def _plain(value: Any) -> bool | int | float | str | None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tensorpack._formats._shared.outline import OutlineLayer, Setting, plain_setting
+from tensorpack._formats._shared.outline import OutlineLayer, Setting, plain_settings
 from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats.caffe.records import Record, layer_records, network_of
 from tensorpack._source.source import Source
@@ -50,8 +50,7 @@ def _settings(record: Record) -> dict[str, Setting]:
         given["dilation"] = record.convolution.dilations
     if record.pooling is not None:
         given |= _pooling_settings(record.pooling)
-    settings = {key: plain_setting(value) for key, value in given.items()}
-    return {key: setting for key, setting in settings.items() if setting is not None}
+    return plain_settings(given)
 
 
 def _pooling_settings(pooling: Message) -> dict[str, object]:

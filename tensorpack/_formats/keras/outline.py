@@ -12,7 +12,7 @@ from tensorpack._formats._shared.outline import (
     OutlineLayer,
     Setting,
     nested_layers,
-    plain_setting,
+    plain_settings,
 )
 from tensorpack._formats.keras.config import CONFIG_KEY, Config, parse_config
 from tensorpack._source.source import Source
@@ -63,9 +63,7 @@ def _settings(config: Config) -> dict[str, Setting]:
         if inner.class_name:
             given[key] = inner.class_name
             given |= {f"{key}.{name}": value for name, value in _own_settings(inner).items()}
-    given = _own_settings(config) | given
-    settings = {key: plain_setting(value) for key, value in given.items()}
-    return {key: setting for key, setting in settings.items() if setting is not None}
+    return plain_settings(_own_settings(config) | given)
 
 
 def _own_settings(config: Config) -> dict[str, Any]:

@@ -56,9 +56,8 @@ class PlainContainers:
         """A container as Python's own. One that was met before may have a node, or be a cycle."""
         if id(value) in copies:
             return copies[id(value)]
-        if depth >= MAX_DEPTH or (
-            depth > 1 and id(value) in self._met and not _is_empty_tuple(value)
-        ):
+        was_met = depth > 1 and id(value) in self._met and not _is_empty_tuple(value)
+        if was_met or depth >= MAX_DEPTH:
             raise _NotPlain
         self._met[id(value)] = value
         keys, items = _keys_and_items(value)

@@ -111,9 +111,8 @@ def _convolution(
     shape = saved.shapes["Weights"]
     if len(shape) > rank + (3 if form == "Grouped" else 2):
         return None
-    *kernel, first, second, groups = (*shape, *[1] * (rank + 3))[
-        : rank + 3
-    ]  # MATLAB drops last 1s.
+    dropped_ones = (1,) * (rank + 3 - len(shape))  # MATLAB saves no sizes of 1 at the end.
+    *kernel, first, second, groups = (*shape, *dropped_ones)
     if form == "Transposed":
         channels = {"g": 1, "o": first, "i": second}
         outputs = {"g": 1, "o": first}

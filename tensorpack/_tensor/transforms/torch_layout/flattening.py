@@ -21,7 +21,7 @@ class NeedsFeatureMap(Unfit):
 def checked_maps(file: str, given: Any) -> dict[str, Shape]:
     """The option `flatten`, whose maps are sequences or text such as "4x6x5"."""
     try:
-        maps = {str(name): _sizes(sizes) for name, sizes in (given or {}).items()}
+        maps = {str(name): _sizes(sizes) for name, sizes in given.items()}
     except (AttributeError, TypeError, ValueError):
         cause = f"flatten is {given!r:.200}"
         advice = "Give each layer's name with the sizes C, H and W, as in --flatten fc=4x6x5."
