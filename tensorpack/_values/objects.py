@@ -53,13 +53,13 @@ def _full_name(cls: type) -> str:
 
 def to_node(value: Any, node_of: NodeOf) -> TreeNode:
     items = []
-    for name, item in _fields(value).items():
+    for name, item in fields_of(value).items():
         step = f".{name}" if str(name).isidentifier() else ".__dict__[{}]"
         items.append((node_of(name, " has a field whose name"), node_of(item, step, name)))
     return labels.instance(_full_name(type(value)), items)
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def fields_of(value: Any) -> dict[str, Any]:
     """The declared fields, and then any other attributes that the object was given."""
     fields = {}
     if _is_named_tuple(type(value)):

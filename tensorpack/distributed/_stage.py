@@ -13,6 +13,7 @@ import torch
 from torch.distributed.checkpoint.staging import BlockingAsyncStager
 
 from tensorpack._tensor.torch_values import view_key
+from tensorpack._values import objects
 
 
 def staged(state: dict[str, Any]) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def staged(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dense_tensors(state: dict[str, Any]) -> Iterator[torch.Tensor]:
-    """The tensors in nested dicts, lists and tuples, other than sparse and quantized ones."""
+    """The tensors in nested containers and objects, other than sparse and quantized ones."""
     pending: list[Any] = [state]
     seen = set()
     while pending:
@@ -42,6 +43,8 @@ def _dense_tensors(state: dict[str, Any]) -> Iterator[torch.Tensor]:
             pending += value.values()
         elif isinstance(value, list | tuple):
             pending += value
+        elif objects.has_fields(type(value)):
+            pending += objects.fields_of(value).values()
         elif isinstance(value, torch.Tensor) and not _is_sparse_or_quantized(value):
             yield value
 

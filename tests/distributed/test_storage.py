@@ -324,3 +324,10 @@ def test_damaged_bytes_never_reach_the_state(torch, dcp, save, load, tmp_path):
     with pytest.raises(dcp.CheckpointException, match="damaged"):
         load(state)
     assert ((state["w"] == saved) | (state["w"] == -1)).all()
+
+
+def test_an_asynchronous_save_takes_a_computed_tensor_inside_an_object(torch, dcp, tmp_path):
+    loss = (torch.ones(2, requires_grad=True) * 2).sum()
+    writer = tensorpack.distributed.StorageWriter(tmp_path)
+    dcp.async_save({"log": Namespace(loss=loss)}, storage_writer=writer).result()
+    assert tensorpack.restore(tmp_path, classes=[Namespace])["log"].loss.item() == 4
