@@ -65,11 +65,13 @@ function answer = stays_hashable(item, like, tree)
     kinds = node_kinds();
     kind = tree.kind(like);
     if iscell(item)
-        answer = any(strcmp(tree.label_text{like}, {'tuple', 'frozenset', 'torch.Size'})) && ...
+        tuples = {'tuple', 'frozenset', 'torch.Size', 'instance'};
+        answer = any(strcmp(tree.label_text{like}, tuples)) && ...
                  (isvector(item) || isempty(item)) && ...
                  are_hashable(item, children_of(tree, like), tree);
     elseif isstruct(item)
-        answer = isscalar(item) && strcmp(tree.label_text{like}, 'object');
+        records = {'object', 'range', 'timedelta'};
+        answer = isscalar(item) && any(strcmp(tree.label_text{like}, records));
     elseif kind == kinds.none
         answer = isa(item, 'double') && isequal(size(item), [0, 0]);
     elseif kind == kinds.int

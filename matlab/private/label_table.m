@@ -17,17 +17,31 @@ function labels = label_table()
             'path',             [kinds.text, kinds.bytes],             true
             'OrderedDict',      kinds.dict,                            true
             'Counter',          kinds.dict,                            true
+            'deque',            kinds.list,                            false
+            'range',            kinds.dict,                            false
+            'BytesIO',          kinds.dict,                            false
+            'datetime',         kinds.text,                            false
+            'timedelta',        kinds.dict,                            false
+            'random',           kinds.dict,                            false
             'object',           kinds.dict,                            true
+            'instance',         [kinds.none:kinds.bytes, kinds.list],  false
+            'class',            kinds.text,                            false
+            'omegaconf',        [kinds.list, kinds.dict],              true
             'char',             kinds.tensor,                          true
             'sparse',           kinds.dict,                            false
             'numpy',            [kinds.bool:kinds.tensor, kinds.cell], false
             'numpy.dtype',      kinds.text,                            true
             'numpy.masked',     kinds.dict,                            false
             'numpy.structured', kinds.dict,                            false
+            'numpy.random',     kinds.dict,                            false
             'torch',            kinds.tensor,                          true
             'torch.Size',       kinds.list,                            true
             'torch.dtype',      kinds.text,                            true
             'torch.device',     kinds.text,                            true
+            'torch.Generator',  kinds.dict,                            false
+            'torch.quantized',  kinds.dict,                            false
+            'torch.subclass',   kinds.dict,                            true
+            'jax.key',          kinds.tensor,                          false
             'matlab.Map',       kinds.dict,                            true
             'matlab.string',    kinds.cell,                            false
             'matlab.complex',   kinds.dict,                            false

@@ -17,6 +17,7 @@ from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import AttrValue, ByteOrder, Order, Shape, Tensors, is_constant
 from tensorpack._tensor.transforms.names import aliases, one_name_each, ties
 from tensorpack._tpk.reading.tpk_file import TensorInfo
+from tensorpack._tpk.tree.labels import WITH_LISTED_CLASS
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, record_node, tensor_node
 
 
@@ -189,7 +190,7 @@ def _dict_entries(node: TreeNode) -> Iterator[tuple[str, TreeNode]]:
 def _container_text(node: TreeNode) -> str:
     class_name = node.detail("class")
     kind = node.label or node.kind.name.lower()
-    if node.label == Label.OBJECT and isinstance(class_name, str):
+    if node.label in WITH_LISTED_CLASS and isinstance(class_name, str):
         return f"object {class_name}"
     if node.label == Label.SPARSE:
         return kind
@@ -211,9 +212,14 @@ def _literal(node: TreeNode) -> str:
         items = ", ".join(map(_literal, node.children))
         if node.label == Label.TUPLE:
             return f"({items},)" if len(node.children) == 1 else f"({items})"
-        return f"{node.label} [{items}]".lstrip()
+        return f"{_type_text(node)} [{items}]".lstrip()
     text = hex(node.value) if is_too_long_for_decimal(node.value) else repr(node.value)
-    return f"{node.detail('dtype') or node.label} {text}".lstrip()
+    return f"{_type_text(node)} {text}".lstrip()
+
+
+def _type_text(node: TreeNode) -> str:
+    detail = "class" if node.label in (Label.INSTANCE, Label.DATETIME) else "dtype"
+    return str(node.detail(detail) or node.label)
 
 
 # `info --layers`: a network's modules, with their settings and wiring.

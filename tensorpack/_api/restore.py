@@ -14,7 +14,7 @@ from tensorpack._tpk.tree.draft import Draft
 from tensorpack._tpk.tree.edit import outside_tree
 from tensorpack._tpk.tree.labels import torch_tensor
 from tensorpack._tpk.tree.nodes import TreeNode, record_node, tensor_names, tensor_node
-from tensorpack._values import objects
+from tensorpack._values.classes import checked_classes
 from tensorpack._values.context import RestoreOptions
 from tensorpack._values.to_values import to_values
 from tensorpack._values.torch_types import check_device
@@ -30,6 +30,7 @@ def restore(
     path: Location,
     *,
     only: str | Iterable[str] | None = None,
+    like: Any = None,
     mmap: bool = False,
     device: Any = None,
     numpy: bool = False,
@@ -46,8 +47,13 @@ def restore(
     write reaches the file.
 
     Torch tensors come back on `device`, or on the CPU. `numpy=True` gives arrays in their place,
-    and never imports torch. A named tuple, a dataclass or a Namespace comes back as its class if
-    `classes` lists that, and otherwise as a dict, with a warning. Nothing in the file is run.
+    and never imports torch. An object, such as a dataclass or an enum's member, comes back as its
+    class if `classes` lists that, and otherwise as plain values, with a warning. Nothing in the
+    file is run.
+
+    `like` is an example of the state, such as a fresh one. The result has its structure, its
+    classes, and its arrays' libraries, devices and shardings. A path, a shape or a type that does
+    not fit is refused.
 
     >>> from argparse import Namespace
     >>> tensorpack.save("out.tpk", {"args": Namespace(lr=0.1), 3: [None, {"a"}]})
@@ -59,7 +65,7 @@ def restore(
     paths = None if only is None else list(map(str, only))
     reading = SourceOptions(storage_options=storage_options, tree=True, reads_all=only is None)
     with open_source(path, reading) as source:
-        options = _checked_options(source.name, device, numpy, classes)
+        options = _checked_options(source.name, device, numpy, classes, like)
         if source.tree is None:
             value, notes = _flat(source, paths, mmap, options)
         elif paths is None:
@@ -89,21 +95,30 @@ def restore_paths(
 
 
 def _checked_options(
-    file: str, device: Any, numpy: bool, classes: Iterable[type]
+    file: str, device: Any, numpy: bool, classes: Iterable[type], like: Any
 ) -> RestoreOptions:
     """Refuse a wrong option before any values are read."""
+    if like is not None and numpy:
+        cause = "like already says of which library each array is to be"
+        raise refusal("bad_argument", file, cause, "Give either like or numpy=True.")
     if device is not None:
         if numpy:
             cause = "NumPy arrays cannot be put on a device"
             raise refusal("bad_argument", file, cause, "Give either device or numpy=True.")
         check_device(file, device)
-    return RestoreOptions(device, numpy, objects.checked_classes(file, classes))
+    return RestoreOptions(device, numpy, checked_classes(file, classes), like)
 
 
 def _value_of(
     source: Source, root: TreeNode, mmap: bool, options: RestoreOptions
 ) -> tuple[Any, list[Note]]:
     """A tree's value, and notes on the parts that could not be given as the tree has them."""
+    if options.like is not None:
+        from tensorpack._values.like import Fitting
+
+        fitting = Fitting(source.name, root, source.lazy(tensor_names(root)), options)
+        leaves, notes = _value_of(source, fitting.leaves, mmap, fitting.options)
+        return fitting.build(leaves), notes
     feed = source.feed(tensor_names(root), mmap=mmap, in_batches=_leaves_the_host(options))
     try:
         return to_values(source.name, root, feed, options)
@@ -126,7 +141,7 @@ def _flat(
         found = {path for path in paths if any(is_within(name, path) for name in names)}
         _check_found(source, paths, found, ())
         names = [name for name in names if any(is_within(name, path) for path in paths)]
-    if options.device is None and not mmap:
+    if options.device is None and options.like is None and not mmap:
         return source.arrays(None if paths is None else names), []
     nodes = {}
     for name, tensor in source.lazy(names).items():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 from tensorpack._base.notes import Note, warn_of
 from tensorpack._formats.table import extension_notes
@@ -18,7 +18,7 @@ from tensorpack._tpk.layout.plan import attribute_run
 from tensorpack._tpk.tree.naming import name_tensors
 from tensorpack._tpk.tree.table import with_tree
 from tensorpack._tpk.writing.assemble import write_tensors
-from tensorpack._values.to_nodes import to_nodes
+from tensorpack._values.to_nodes import Default, to_nodes
 
 
 @overload
@@ -26,6 +26,7 @@ def save(
     path: Location,
     state: Any,
     *,
+    default: Default | None = None,
     metadata: Mapping[str, Any] | None = None,
     compress: bool = False,
     background: Literal[False] = False,
@@ -38,6 +39,7 @@ def save(
     path: Location,
     state: Any,
     *,
+    default: Default | None = None,
     metadata: Mapping[str, Any] | None = None,
     compress: bool = False,
     background: Literal[True],
@@ -50,6 +52,7 @@ def save(
     path: Location,
     state: Any,
     *,
+    default: Default | None = None,
     metadata: Mapping[str, Any] | None = None,
     compress: bool = False,
     background: bool,
@@ -61,6 +64,7 @@ def save(
     path: Location,
     state: Any,
     *,
+    default: Default | None = None,
     metadata: Mapping[str, Any] | None = None,
     compress: bool = False,
     background: bool = False,
@@ -69,8 +73,9 @@ def save(
     """Write a nested value, such as a training checkpoint, atomically and with no pickle.
 
     `restore` gives the same value back. Its arrays are ordinary tensors under dotted names, so
-    `read` sees them too. docs/checkpoints.md lists the types, and any other type is refused before
-    the file is touched. `compress` is as in `write`.
+    `read` sees them too. docs/checkpoints.md lists the types. As in `json.dumps`, `default` gives a
+    value to save in the place of any other. Without it, that is refused before the file is touched.
+    `compress` is as in `write`.
 
     `background=True` returns a Future as soon as the values are copied. A failure to write is
     raised by its `result()`, or else printed, and the process then exits with status 120. Calls
@@ -84,30 +89,36 @@ def save(
     """
     target = Target(path, storage_options)
     if background and can_wait(target):
-        tensors, all_metadata, notes = _content(target.name, state, metadata)
-        warn_of(target.name, notes)
-        write = partial(_write, target, snapshot(tensors), all_metadata, compress)
-        return start_in_turn(target, write)
+        content = content_of(target.name, state, metadata, default)
+        warn_of(target.name, content.notes + extension_notes(target.name))
+        copy = content._replace(tensors=snapshot(content.tensors))
+        return start_in_turn(target, partial(write_content, target, copy, compress))
+
     with target.turn():
-        tensors, all_metadata, notes = _content(target.name, state, metadata)
-        warn_of(target.name, notes)
-        _write(target, tensors, all_metadata, compress)
+        content = content_of(target.name, state, metadata, default)
+        warn_of(target.name, content.notes + extension_notes(target.name))
+        write_content(target, content, compress)
     return finished_future() if background else None
 
 
-def _content(
-    file: str, state: Any, metadata: Mapping[str, Any] | None
-) -> tuple[dict[str, Tensor], dict[str, Any], list[Note]]:
-    """The lazy tensors, the metadata with the tree in it, and what to warn of."""
+class Content(NamedTuple):
+    """A state that is ready to be written."""
+
+    tensors: dict[str, Tensor]  # These still read the caller's arrays.
+    metadata: dict[str, Any]  # with the tree in it
+    notes: list[Note]
+
+
+def content_of(
+    file: str, state: Any, metadata: Mapping[str, Any] | None, default: Default | None
+) -> Content:
     # Encoding the metadata now refuses what cannot be stored, and makes a copy of the rest.
     stored_metadata = split_attributes(attribute_run(file, None, metadata or {}))
-    converted = to_nodes(file, state)
+    converted = to_nodes(file, state, default)
     root, tensors = name_tensors(file, converted.root)
-    return tensors, with_tree(file, stored_metadata, root), converted.notes + extension_notes(file)
+    return Content(tensors, with_tree(file, stored_metadata, root), converted.notes)
 
 
-def _write(
-    target: Target, tensors: Mapping[str, Tensor], metadata: Mapping[str, Any], compress: bool
-) -> None:
+def write_content(target: Target, content: Content, compress: bool) -> None:
     with Output(target) as output:
-        write_tensors(output, tensors, metadata, compress=compress)
+        write_tensors(output, content.tensors, content.metadata, compress=compress)

@@ -31,7 +31,6 @@ from tensorpack._tpk.tree.nodes import (
     Kind,
     Label,
     TreeNode,
-    record_items,
     record_node,
     scalar_node,
     tensor_node,
@@ -40,7 +39,6 @@ from tensorpack._tpk.tree.nodes import (
 # Stands for what is left out. A dict drops its key, and any other container has None in its place.
 ABSENT = TreeNode(Kind.NONE)
 
-_QUANTIZED_CLASS = "tensorpack.Quantized"
 _UNNAMED_KEY = "value"
 _LONGEST_STEP = 200  # of a path in a note
 # A few branches, such as a parameter's, only lead to another, and add nothing to the depth.
@@ -200,15 +198,13 @@ class TreeBuilder:
             return node
         # The integers alone would pass for the tensor's values.
         scale, zero_point = leaf.scale_and_zero_point
-        parts = {
-            "values": node,
-            "scale": add_label(tensor_node(_name_in(tensor, "quant_scale") or scale)),
-            "zero_point": add_label(
-                tensor_node(_name_in(tensor, "quant_zero_point") or zero_point)
-            ),
-            "axis": tensor.attrs.get("quant_axis"),
-        }
-        return labels.instance(_QUANTIZED_CLASS, record_items(parts))
+        parts = labels.quantized_parts(
+            node,
+            add_label(tensor_node(_name_in(tensor, "quant_scale") or scale)),
+            add_label(tensor_node(_name_in(tensor, "quant_zero_point") or zero_point)),
+            tensor.attrs.get("quant_axis"),
+        )
+        return labels.instance(labels.QUANTIZED_CLASS, parts)
 
     def _next_name(self, leaf: TensorLeaf) -> str | None:
         """A leaf's names in turn, so that each of its places has its own. The last one repeats."""

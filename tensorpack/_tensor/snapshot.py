@@ -1,11 +1,13 @@
 """Copy tensors' values, so that a caller may change them while the copies are being written."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from tensorpack._base.dtypes import Array
 from tensorpack._io.input import MIB
 from tensorpack._io.threads import Job, cores, run_jobs
 from tensorpack._tensor.allocation import allocate_bytes
@@ -17,16 +19,39 @@ from tensorpack._tensor.transforms.names import ties
 _JOB_SIZE = 16 * MIB
 
 
-def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The same tensors, reading from new memory. Tied tensors are copied once, and stay tied."""
+class Buffers:
+    """The memory of one snapshot, kept for the next. New pages take longer than the copy itself."""
+
+    def __init__(self) -> None:
+        self._by_size: defaultdict[int, list[Array]] = defaultdict(list)
+
+    def for_sizes(self, sizes: Sequence[int]) -> list[Array]:
+        """A buffer of each size. Those of the last call are used again, or are freed first."""
+        kept = [self._by_size[size].pop() if self._by_size[size] else None for size in sizes]
+        self._by_size.clear()
+        buffers = []
+        for size, buffer in zip(sizes, kept, strict=True):
+            buffers.append(allocate_bytes(size) if buffer is None else buffer)
+            self._by_size[size].append(buffers[-1])
+        return buffers
+
+
+def snapshot(tensors: Mapping[str, Tensor], buffers: Buffers | None = None) -> dict[str, Tensor]:
+    """The same tensors, reading from other memory. Tied tensors are copied once, and stay tied.
+
+    The last snapshot into the same `buffers` is overwritten.
+    """
     earlier_names = ties(tensors)
+    owners = [name for name in tensors if earlier_names.get(name, name) == name]
+    sizes = [tensors[name].nbytes for name in owners]
+    memory = dict(zip(owners, (buffers or Buffers()).for_sizes(sizes), strict=True))
     copies = {}
     jobs: list[Job] = []
     fetches: list[Job] = []
     for name, tensor in tensors.items():
         owner = earlier_names.get(name, name)
         if owner == name:
-            copy = InMemory(allocate_bytes(tensor.nbytes))
+            copy = InMemory(memory[name])
             if isinstance(tensor.read_into, OnCallersThread):
                 fetches += _copy_jobs(tensor, copy)
             else:

@@ -40,6 +40,7 @@ class RestoreOptions:
     device: Any = None
     numpy: bool = False
     classes: Iterable[type] = ()
+    like: Any = None
 
 
 @dataclass
@@ -52,12 +53,18 @@ class Restoring:
     spare_bytes: int  # how much more memory may go to values that are made from the tensors
     log: NoteLog = field(default_factory=NoteLog)
     tensor_name: str = ""  # of the tensor that was reached last, for messages
+    lacks_classes: bool = False  # whether any object has come back as plain values
     _noted: set[tuple[Topic, str]] = field(default_factory=set)
 
     def note_once(self, topic: Topic, name: str) -> None:
         if (topic, name) not in self._noted:
             self._noted.add((topic, name))
             self.log.add(topic, name)
+
+    def note_class(self, topic: Topic, name: str) -> None:
+        """Report a class that did not come back. Its name is from the file."""
+        self.lacks_classes = True
+        self.note_once(topic, name if name.isprintable() else repr(name))
 
     def spend(self, size: int) -> None:
         """Account for memory that is about to be taken. A small file could ask for any amount."""

@@ -1,10 +1,13 @@
 """Turn a Python value into a tree of nodes, whose tensors are lazy and have no names yet."""
 
+import io
 import json
 import reprlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from dataclasses import replace
+from enum import Enum
+from functools import partial
 from itertools import compress
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
@@ -25,10 +28,25 @@ from tensorpack._tpk.tree.nodes import (
     TreeNode,
     scalar_node,
 )
-from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
+from tensorpack._values import (
+    configs,
+    dates,
+    enums,
+    generators,
+    jax_types,
+    matlab,
+    numpy_types,
+    objects,
+    sparse,
+    torch_subclasses,
+    torch_types,
+)
 from tensorpack._values.bulk import BulkWriter, are_many, are_safe_keys
+from tensorpack._values.classes import full_name
 from tensorpack._values.context import unsavable
 from tensorpack._values.trial import try_keys, try_node
+
+Default = Callable[[Any], Any]  # as in `save`
 
 _LONGEST_KEY_SHOWN = 200
 _Step = tuple[str, Any]  # the last two arguments of a `NodeOf`
@@ -49,9 +67,12 @@ class Converted(NamedTuple):
     classes: list[type]  # of the objects in it
 
 
-def to_nodes(file: str, value: Any) -> Converted:
-    """The tree of a value. A part that cannot be saved is refused, with its path and its type."""
-    converter = _Converter(file)
+def to_nodes(file: str, value: Any, default: Default | None = None) -> Converted:
+    """The tree of a value. A part that cannot be saved is refused, with its path and its type.
+
+    `default` is first asked for a value to take that part's place.
+    """
+    converter = _Converter(file, default)
     try:
         root = converter.node_of(value, "state")
     except TensorPackError as error:
@@ -61,11 +82,35 @@ def to_nodes(file: str, value: Any) -> Converted:
     return Converted(root, converter.notes(), list(converter.classes))
 
 
+def can_be_saved(value: Any, default: Default | None = None) -> bool:
+    try:
+        to_nodes("", value, default)
+    except TensorPackError:
+        return False
+    return True
+
+
+def classes_in(value: Any) -> list[type]:
+    """The classes that a value needs in order to come back. What cannot be saved is skipped."""
+    return to_nodes("", value, lambda unsavable_part: None).classes
+
+
+def saved_fields(value: Any) -> dict[Any, Any]:
+    """The parts of an object or a pytree. A pytree's code is not saved, but comes from `like`."""
+    has_fields = objects.has_fields(type(value))
+    fields = objects.fields_of(value) if has_fields else jax_types.children_of(value)
+    for name in jax_types.structural_fields(value, fields):
+        if not can_be_saved(fields[name]):
+            del fields[name]
+    return fields
+
+
 class _Converter:
     """Types are matched exactly, because a subclass would come back without its behaviour."""
 
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, default: Default | None) -> None:
         self._file = file
+        self._default = default
         # Each value is kept beside its node, so that its `id` cannot be used again.
         self._done: dict[int, tuple[Any, TreeNode]] = {}
         # The containers that are in tables, by their `id`s, and the values that keep those alive.
@@ -105,10 +150,28 @@ class _Converter:
             raise refusal("bad_argument", None, "contains itself", "Remove the cycle.")
         self._open[identity] = (step, key)
         check_limits(self._file, len(self._open), 0)
-        node = self._convert(value)
+        try:
+            node = self._convert(value)
+        except TensorPackError as error:
+            is_own_fault = next(reversed(self._open)) == identity  # and not that of a part
+            if error.code != "cannot_represent" or not is_own_fault:
+                raise
+            node = self.node_of(self._replacement(value, error), "")
         del self._open[identity]
         self._done[identity] = (value, node)
         return node
+
+    def _replacement(self, value: Any, error: TensorPackError) -> Any:
+        """What `default` gives for a value. As with `json.dumps`, a TypeError declines it."""
+        if self._default is None:
+            raise error
+        try:
+            replacement = self._default(value)
+        except TypeError as reason:
+            raise reworded(error, cause=f"{error.cause} (default: {reason})") from reason
+        if replacement is value:
+            raise error
+        return replacement
 
     def _convert(self, value: Any) -> TreeNode:
         if type(value) in labels.MAPPING_LABELS:
@@ -124,6 +187,9 @@ class _Converter:
             details = self._convert(dict(value.details)) if value.details else None
             children = self._keys_and_values(value)
             return self._tried(TreeNode(Kind.DICT, None, children, value.label, details))
+        if isinstance(value, Enum):
+            self.classes.add(type(value))
+            return enums.to_node(value, self.node_of)
         if isinstance(value, PurePath):
             return _path(value)
         if isinstance(value, np.ndarray | np.generic | np.dtype):
@@ -133,13 +199,42 @@ class _Converter:
         if sparse.is_sparse(value):
             return self._tried(sparse.to_node(value))
         if torch_types.is_torch_value(value):
+            if torch_subclasses.can_flatten(value):
+                self.classes.add(type(value))
+                return torch_subclasses.to_node(value, self.node_of)
             node = torch_types.to_node(value)
             if node.kind is Kind.TENSOR:
                 self._look_at_tensor(value)
             return node
-        if objects.has_fields(type(value)):
-            self.classes.add(type(value))
-            return objects.to_node(value, self.node_of)
+        return self._rarer_value(value)
+
+    def _rarer_value(self, value: Any) -> TreeNode:
+        cls = type(value)
+        if cls is deque:
+            return labels.deque(self._items(list(value), "[{}]"), value.maxlen)
+        if cls is range:
+            return labels.integer_range(value.start, value.stop, value.step)
+        if cls is io.BytesIO:
+            if value.closed:
+                raise refusal("cannot_represent", None, "is a closed BytesIO", "Leave it out.")
+            return labels.bytes_io(value.getvalue(), value.tell())
+        if cls in dates.TYPES:
+            if dates.loses_zone(value):
+                self._log.add(dates.FIXED_OFFSET, self.path())
+            return dates.to_node(value)
+        if generators.is_generator(value):
+            return generators.to_node(value)
+        if jax_types.is_array(value):
+            return jax_types.to_node(value)
+        if isinstance(value, type):
+            self.classes.add(value)
+            return labels.class_itself(full_name(value))
+        if configs.is_config(value):
+            self.classes.add(cls)
+            return configs.to_node(value, self.node_of)
+        if objects.has_fields(cls) or jax_types.is_pytree(value):
+            self.classes.add(cls)
+            return objects.to_node(cls, saved_fields(value), self.node_of)
         advice = "Leave it out, or save plain values in its place."
         if hasattr(value, "state_dict"):
             advice = "Save its state_dict() instead."
@@ -208,17 +303,16 @@ class _Converter:
             raise refusal("cannot_represent", None, cause, "Make the attribute an item.")
         return self.node_of(mapping._metadata, "._metadata") if attributes else None
 
+    def _items(self, items: Sequence[Any], step: str) -> Sequence[TreeNode]:
+        return self._children(items, lambda at: self.node_of(items[at], step, at))
+
     def _sequence(self, value: Any) -> TreeNode:
         is_set = isinstance(value, set | frozenset)
         items = list(value) if is_set else value
         if is_set and set(map(type, items)) == {str}:
             items.sort()  # the order of a set of texts changes from one process to the next
         step = " has an item that" if is_set else "[{}]"
-
-        def nodes_of(items: Sequence[Any]) -> Sequence[TreeNode]:
-            return self._children(items, lambda at: self.node_of(items[at], step, at))
-
-        node = labels.sequence(type(value), items, nodes_of)
+        node = labels.sequence(type(value), items, partial(self._items, step=step))
         if is_set and not node.is_run() and not _come_back_distinct(items, node.children):
             return self._tried(node)
         return node

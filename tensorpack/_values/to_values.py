@@ -4,7 +4,8 @@ Each node first becomes the plain value of its kind. Its label then picks a func
 table, which refines that value. So nothing in a file can cause an import or a call.
 """
 
-from collections import Counter, OrderedDict, defaultdict
+import io
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import cache, partial
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
@@ -18,9 +19,23 @@ from tensorpack._base.notes import Note, Topic
 from tensorpack._source.collector import collector_paused
 from tensorpack._tensor.feed import Feed
 from tensorpack._tpk.tree.columns import Table, contents_of_tree, node_data
+from tensorpack._tpk.tree.labels import WITH_LISTED_CLASS
 from tensorpack._tpk.tree.nodes import Kind, Label, PackedNodes, TreeNode
 from tensorpack._tpk.tree.rules import bad_tree
-from tensorpack._values import matlab, numpy_types, objects, sparse, torch_types
+from tensorpack._values import (
+    classes,
+    configs,
+    dates,
+    enums,
+    generators,
+    jax_types,
+    matlab,
+    numpy_types,
+    objects,
+    sparse,
+    torch_subclasses,
+    torch_types,
+)
 from tensorpack._values.context import Details, Refine, RestoreOptions, Restoring, expect
 
 # What is made from the tensors may take this much memory, and so many times the tensors' size.
@@ -53,13 +68,15 @@ def to_values(
     spare_bytes = _FREE_BYTES + _MAX_EXPANSION * feed.nbytes
     contents = contents_of_tree(root)
     labelled = contents.with_each_label()
-    saved_names = {node.detail("class") for node in labelled if node.label == Label.OBJECT}
-    classes = objects.by_name(objects.checked_classes(file, options.classes), saved_names)
-    restoring = Restoring(file, options, classes, spare_bytes)
+    saved_names = {node.detail("class") for node in labelled if node.label in WITH_LISTED_CLASS}
+    listed = classes.by_name(classes.checked_classes(file, options.classes), saved_names)
+    restoring = Restoring(file, options, listed, spare_bytes)
     builder = _Builder(feed, restoring)
     for node in contents.loose:
         if node.kind is Kind.TENSOR:
             builder.expect_tensor(node)
+        elif node.label in (Label.OBJECT, Label.TORCH_SUBCLASS):
+            torch_subclasses.check_inner_classes(node, restoring)
     with collector_paused():
         for table, is_used in contents.packed.items():
             builder.add_packed(table, is_used)
@@ -224,6 +241,9 @@ def _dict_of(keys_and_values: list[Any], restoring: Restoring) -> dict[Any, Any]
     except TypeError:
         _check_keys(keys_and_values[:count], restoring)
         raise
+    if len(mapping) < count and restoring.lacks_classes:
+        cause = "two keys of a dict would come back as one plain value"
+        raise refusal("cannot_represent", restoring.file, cause, "List their classes in classes.")
     if len(mapping) < count:
         raise ValueError("it has one key twice")
     return mapping
@@ -284,6 +304,29 @@ def _dict_subclass(
     return mapping
 
 
+def _deque(items: list[Any], details: Details, restoring: Restoring) -> deque[Any]:
+    maxlen = details.get("maxlen")
+    if maxlen is not None and len(items) > expect(maxlen, int):
+        raise ValueError("it has more items than its maxlen")
+    return deque(items, maxlen)
+
+
+def _range(parts: dict[str, Any], details: Details, restoring: Restoring) -> range:
+    return range(parts["start"], parts["stop"], parts["step"])
+
+
+def _bytes_io(parts: dict[str, Any], details: Details, restoring: Restoring) -> io.BytesIO:
+    stream = io.BytesIO(expect(parts["content"], bytes))
+    stream.seek(parts["position"])
+    return stream
+
+
+def _object(fields: dict[str, Any], details: Details, restoring: Restoring) -> Any:
+    if torch_subclasses.is_pickled_subclass(details, restoring):
+        return torch_subclasses.restore_pickled(fields, details, restoring)
+    return objects.restore_object(fields, details, restoring)
+
+
 def _on(refine: Refine, *kinds: Kind) -> dict[int, Refine]:
     return dict.fromkeys(kinds, refine)
 
@@ -302,7 +345,16 @@ _LABELS: dict[str, dict[int, Refine]] = {
     Label.PATH: _on(_path, Kind.TEXT, Kind.BYTES),
     Label.ORDERED_DICT: _on(partial(_dict_subclass, OrderedDict), Kind.DICT),
     Label.COUNTER: _on(partial(_dict_subclass, Counter), Kind.DICT),
-    Label.OBJECT: _on(objects.restore_object, Kind.DICT),
+    Label.DEQUE: _on(_deque, Kind.LIST),
+    Label.RANGE: _on(_range, Kind.DICT),
+    Label.BYTES_IO: _on(_bytes_io, Kind.DICT),
+    Label.DATETIME: _on(dates.restore_date_or_time, Kind.TEXT),
+    Label.TIMEDELTA: _on(dates.restore_duration, Kind.DICT),
+    Label.RANDOM: _on(generators.restore_python, Kind.DICT),
+    Label.OBJECT: _on(_object, Kind.DICT),
+    Label.INSTANCE: _on(enums.restore_instance, Kind.NONE, *_SCALARS, Kind.LIST),
+    Label.CLASS: _on(classes.restore_class, Kind.TEXT),
+    Label.OMEGACONF: _on(configs.restore_config, Kind.LIST, Kind.DICT),
     Label.CHAR: _on(matlab.restore_char, Kind.TENSOR),
     Label.SPARSE: _on(sparse.restore_sparse, Kind.DICT),
     Label.NUMPY: {
@@ -312,10 +364,15 @@ _LABELS: dict[str, dict[int, Refine]] = {
     Label.NUMPY_DTYPE: _on(numpy_types.restore_dtype, Kind.TEXT),
     Label.NUMPY_MASKED: _on(numpy_types.restore_masked, Kind.DICT),
     Label.NUMPY_STRUCTURED: _on(numpy_types.restore_structured, Kind.DICT),
+    Label.NUMPY_RANDOM: _on(generators.restore_numpy, Kind.DICT),
     Label.TORCH: _on(torch_types.restore_tensor, Kind.TENSOR),
     Label.TORCH_DEVICE: _on(torch_types.restore_device, Kind.TEXT),
     Label.TORCH_DTYPE: _on(torch_types.restore_dtype, Kind.TEXT),
     Label.TORCH_SIZE: _on(torch_types.restore_size, Kind.LIST),
+    Label.TORCH_GENERATOR: _on(torch_types.restore_generator, Kind.DICT),
+    Label.TORCH_QUANTIZED: _on(torch_types.restore_quantized, Kind.DICT),
+    Label.TORCH_SUBCLASS: _on(torch_subclasses.restore_flattened, Kind.DICT),
+    Label.JAX_KEY: _on(jax_types.restore_key, Kind.TENSOR),
     Label.MATLAB_COMPLEX: _on(partial(matlab.restore_labelled, Label.MATLAB_COMPLEX), Kind.DICT),
     Label.MATLAB_MAP: _on(partial(matlab.restore_labelled, Label.MATLAB_MAP), Kind.DICT),
     Label.MATLAB_STRING: _on(matlab.restore_strings, Kind.CELL),

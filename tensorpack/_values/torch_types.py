@@ -1,4 +1,4 @@
-"""Torch's dense tensors, dtypes, devices and sizes, to nodes and back.
+"""Torch's dense tensors, dtypes, devices, sizes and generators, to nodes and back.
 
 Saving never imports torch. Restoring imports it only for a value that is to be one of torch's.
 """
@@ -13,8 +13,10 @@ from tensorpack._tensor.arrays import from_value
 from tensorpack._tensor.views import axis_order
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode, scalar_node, tensor_node
-from tensorpack._values.context import Details, Restoring, unsavable
+from tensorpack._values.context import Details, Restoring, expect, unsavable
 from tensorpack._values.numpy_types import in_axis_order
+
+_QUANTIZED_TYPES = ("torch.qint8", "torch.quint8", "torch.qint32")  # not the packed ones
 
 
 def is_torch_value(value: object) -> bool:
@@ -23,7 +25,7 @@ def is_torch_value(value: object) -> bool:
         return False
     if type(value) is type(torch.__version__):
         return True
-    return isinstance(value, (torch.Tensor, torch.dtype, torch.device, torch.Size))
+    return isinstance(value, (torch.Tensor, torch.dtype, torch.device, torch.Size, torch.Generator))
 
 
 def to_node(value: Any) -> TreeNode:
@@ -34,11 +36,29 @@ def to_node(value: Any) -> TreeNode:
         return labels.torch_device(str(value))
     if isinstance(value, torch.Size):
         return labels.torch_size(value)
+    if isinstance(value, torch.Generator):
+        return labels.torch_generator(str(value.device), value.get_state().numpy().tobytes())
     if isinstance(value, str):  # `torch.__version__`, which many checkpoints record
         return scalar_node(str.__str__(value))
+    if value.is_quantized and str(value.dtype) in _QUANTIZED_TYPES:
+        return _quantized_to_node(value)
     values = tensor_node(from_value(value))
     order = axis_order(value.shape, value.stride(), 1)
     return labels.torch_tensor(values, **autograd_details(value), axis_order=order)
+
+
+def _quantized_to_node(value: Any) -> TreeNode:
+    torch = sys.modules["torch"]
+    if value.qscheme() == torch.per_tensor_affine:
+        scale = torch.tensor(value.q_scale(), dtype=torch.float64)
+        zero_point = torch.tensor(value.q_zero_point())
+        axis = None
+    else:
+        scale = value.q_per_channel_scales()
+        zero_point = value.q_per_channel_zero_points()
+        axis = value.q_per_channel_axis()
+    nodes = (to_node(value.int_repr()), to_node(scale), to_node(zero_point))
+    return labels.torch_quantized(labels.quantized_parts(*nodes, axis))
 
 
 def autograd_details(tensor: Any) -> dict[str, Any]:
@@ -95,6 +115,25 @@ def finished(tensor: Any, details: Details, restoring: Restoring) -> Any:
     return tensor.requires_grad_() if requires_grad else tensor
 
 
+def restore_quantized(parts: dict[str, Any], details: Details, restoring: Restoring) -> Any:
+    if restoring.options.numpy:
+        return parts
+    torch = import_torch(restoring.file)
+    values, scale, zero_point = (
+        expect(parts[name], torch.Tensor) for name in ("values", "scale", "zero_point")
+    )
+    axis = parts["axis"]
+    wanted_shape = () if axis is None else (values.shape[expect(axis, int)],)
+    if not scale.shape == zero_point.shape == wanted_shape:  # Torch would read past their ends.
+        raise ValueError("its scales do not fit its shape")
+    try:
+        if axis is None:
+            return torch._make_per_tensor_quantized_tensor(values, scale.item(), zero_point.item())
+        return torch._make_per_channel_quantized_tensor(values, scale, zero_point, axis)
+    except RuntimeError as error:
+        raise ValueError(str(error).partition("\n")[0]) from error
+
+
 def restore_dtype(name: str, details: Details, restoring: Restoring) -> Any:
     if restoring.options.numpy:
         return name
@@ -114,6 +153,21 @@ def restore_device(name: str, details: Details, restoring: Restoring) -> Any:
     except RuntimeError as error:
         cause = f"the tree holds the device {name!r:.80}, which this PyTorch does not know"
         advice = "Give numpy=True to get its name."
+        raise refusal("cannot_represent", restoring.file, cause, advice) from error
+
+
+def restore_generator(parts: dict[str, Any], details: Details, restoring: Restoring) -> Any:
+    """Each kind of device has a state of its own, so the option `device` moves no generator."""
+    if restoring.options.numpy:
+        return parts
+    torch = import_torch(restoring.file)
+    device = expect(parts["device"], str)
+    state = torch.frombuffer(bytearray(expect(parts["state"], bytes)), dtype=torch.uint8)
+    try:
+        return torch.Generator(device).set_state(state)
+    except RuntimeError as error:
+        cause = f"the tree holds a generator for {device!r:.80}, which this PyTorch cannot make"
+        advice = "Give numpy=True to get its state, or leave it out with only."
         raise refusal("cannot_represent", restoring.file, cause, advice) from error
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from tensorpack._base.errors import TensorPackError, refusal
 from tensorpack._tensor.core import Tensor
 from tensorpack._tensor.feed import Feed
-from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
+from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS, VALUES_IN_PARTS
 from tensorpack._tpk.tree.nodes import (
     Label,
     TreeNode,
@@ -25,6 +25,7 @@ from tensorpack._values.to_values import to_values
 _NOTHING = scalar_node(None)
 LABELS_WITH_RULES = (
     *ARRAYS_IN_PARTS,
+    *VALUES_IN_PARTS,
     Label.SET,
     Label.FROZENSET,
     Label.TORCH_SIZE,

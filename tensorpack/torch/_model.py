@@ -17,7 +17,8 @@ from tensorpack._source.source import Source
 from tensorpack._tensor.slabs import slabs
 from tensorpack._tensor.torch_values import is_torch_tensor
 from tensorpack._values.context import RestoreOptions
-from tensorpack._values.to_nodes import to_nodes
+from tensorpack._values.to_nodes import classes_in
+from tensorpack._values.torch_subclasses import is_in_parts
 from tensorpack.torch._files import as_torch, checked_device, read_tensors
 from tensorpack.torch._oriented import open_oriented
 from tensorpack.torch._slots import Slot, Slots, is_plain
@@ -48,9 +49,13 @@ def save_model(
     ['weight', 'bias']
     """
     state = model.state_dict()
-    # A module's extra state may be any value, which only a tree can hold.
-    store = write if all(map(is_torch_tensor, state.values())) else save
+    store = save if any(map(_needs_a_tree, state.values())) else write
     store(filename, state, metadata=metadata, compress=compress, storage_options=storage_options)
+
+
+def _needs_a_tree(value: Any) -> bool:
+    """A module's extra state may be any value, and a quantized weight is several tensors."""
+    return not is_torch_tensor(value) or is_in_parts(value)
 
 
 def load_model(
@@ -232,12 +237,22 @@ class _Load:
 def _extra_states(
     state: dict[str, Any], filename: Location, device: Any, storage_options: StorageOptions
 ) -> dict[str, Any]:
-    """The extra state that a file's tree has for each module that takes one."""
-    own = {name: value for name, value in state.items() if name.endswith(_EXTRA_STATE)}
+    """What a file's tree has for each extra state, and for each other value that needs a tree."""
+    own = {
+        name: value
+        for name, value in state.items()
+        if name.endswith(_EXTRA_STATE) or _needs_a_tree(value)
+    }
     if not own:
         return {}
     classes: list[type] = []
-    with suppress(TensorPackError):  # The model's own extra state shows which classes to expect.
-        classes = to_nodes(name_of(filename), own).classes
+    with suppress(TensorPackError):  # The model's own state shows which classes to expect.
+        classes = classes_in(own)
     options = RestoreOptions(device=device, classes=classes)
-    return restore_paths(filename, own, options, storage_options)
+    values = restore_paths(filename, own, options, storage_options)
+    # A plain tensor in the place of one in parts is left to the usual load.
+    return {
+        name: value
+        for name, value in values.items()
+        if name.endswith(_EXTRA_STATE) or _needs_a_tree(value)
+    }

@@ -1,5 +1,6 @@
 """`tpk_save` and `tpk_restore`, on their own and with Python's `save` and `restore`."""
 
+import datetime
 import json
 import warnings
 from collections import OrderedDict
@@ -18,6 +19,8 @@ from tests.matlab.driver import FIXTURES, add_stand_ins, literal
 from tests.matlab.samples import bytes_file, entry
 from tests.values.same import assert_same
 from tests.values.test_generated import LEAVES, containers
+from tests.values.test_training_values import CLASSES as TRAINING_CLASSES
+from tests.values.test_training_values import VALUES as TRAINING_VALUES
 
 pytestmark = pytest.mark.octave
 MATRIX = np.arange(6.0).reshape(2, 3)
@@ -217,6 +220,14 @@ def test_one_array_in_two_places_can_be_edited_in_one_of_them(octave, tmp_path):
     graph = scipy.sparse.coo_array(np.eye(2))
     got = edited_in_octave(octave, tmp_path, [graph, graph, graph], "s{2}(2, 2) = 3")
     assert_same(got, [graph, scipy.sparse.coo_array(np.diag([1.0, 3.0])), graph])
+
+
+def test_like_keeps_the_values_of_a_training_run_unless_they_are_edited(octave, tmp_path):
+    state = {"w": np.zeros(1), "day": datetime.date.min, "rest": list(TRAINING_VALUES.values())}
+    tensorpack.save(tmp_path / "s.tpk", state)
+    octave("s = tpk_restore('s.tpk'); s.w = 1; s.day = 'x'; tpk_save('t.tpk', s, 'Like', 's.tpk')")
+    edited = tensorpack.restore(tmp_path / "t.tpk", classes=TRAINING_CLASSES)
+    assert_same(edited, {**state, "w": np.ones(1), "day": "x"})
 
 
 def test_like_keeps_a_masked_array_only_while_its_parts_fit_each_other(octave, tmp_path):

@@ -1,10 +1,15 @@
 """A strict comparison of nested values, written apart from the code that saves them."""
 
+import copy
 import dataclasses
+import datetime
+import enum
 import io
+import random
 import struct
 import sys
 from argparse import Namespace
+from collections import deque
 from collections.abc import Mapping
 from types import SimpleNamespace
 
@@ -44,6 +49,8 @@ def _content(value):
         return _array_content(np.asarray(value))
     if torch and isinstance(value, torch.Tensor):
         return value.requires_grad, value.layout, value.dtype, value.shape, _torch_content(value)
+    if torch and isinstance(value, torch.Generator):
+        return value.get_state().tolist()
     if scipy_sparse and scipy_sparse.issparse(value):
         return value.nnz, described(value.toarray())
     if isinstance(value, Mapping):
@@ -52,6 +59,20 @@ def _content(value):
         return items, described(attributes) if attributes else None
     if isinstance(value, set | frozenset):
         return sorted(repr(described(item)) for item in value)
+    if isinstance(value, deque):
+        return value.maxlen, described(list(value))
+    if isinstance(value, range):  # Two empty ranges are equal.
+        return repr(value)
+    if isinstance(value, datetime.date | datetime.time):  # Equal instants may be in two zones.
+        return repr(value)
+    if isinstance(value, io.BytesIO):
+        return value.getvalue(), value.tell()
+    if isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
+        return _next_draws(copy.deepcopy(value))
+    if isinstance(value, np.random.BitGenerator):
+        return _next_draws(np.random.Generator(copy.deepcopy(value)))
+    if isinstance(value, enum.Enum):
+        return value
     if isinstance(value, list | tuple):
         return [described(item) for item in value]
     if isinstance(value, float | complex):
@@ -61,6 +82,12 @@ def _content(value):
     if isinstance(value, Namespace | SimpleNamespace):
         return described(vars(value))
     return value
+
+
+def _next_draws(generator):
+    if isinstance(generator, random.Random):
+        return generator.gauss(), generator.random()
+    return generator.standard_normal(700).tolist()
 
 
 def _array_content(array):
@@ -75,6 +102,8 @@ def _array_content(array):
 
 def _torch_content(tensor):
     torch = sys.modules["torch"]
+    if tensor.is_quantized:
+        return tensor.qscheme(), tensor.int_repr().tolist(), tensor.dequantize().tolist()
     if tensor.layout != torch.strided:
         is_coalesced = tensor.is_sparse and tensor.is_coalesced()
         return is_coalesced, tensor._nnz(), _torch_content(tensor.detach().to_dense())

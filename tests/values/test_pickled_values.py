@@ -152,9 +152,10 @@ def test_objects_of_listed_classes():
     assert_survives_a_pickle(state, classes=CLASSES)
 
 
-def test_a_named_tuple_comes_as_a_tuple_since_its_pickle_has_no_names_of_fields():
-    with warns_of("such as a named tuple"):
-        assert_same(unpickled({"p": Point(1, 2)}, classes=CLASSES), {"p": (1, 2)})
+def test_a_named_tuple_comes_as_its_class_or_as_a_tuple_since_its_pickle_names_no_fields():
+    assert_survives_a_pickle({"p": Point(1, 2)}, classes=CLASSES)
+    with warns_of("plain values for the objects of 1 class"):
+        assert_same(unpickled({"p": Point(1, 2)}), {"p": (1, 2)})
 
 
 def test_an_npy_gives_what_numpy_gives():

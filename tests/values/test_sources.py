@@ -6,7 +6,7 @@ import os
 import pickle
 import warnings
 from argparse import Namespace
-from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections import Counter, OrderedDict, defaultdict, namedtuple
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
@@ -98,8 +98,8 @@ def test_what_needs_code_comes_as_plain_values_with_a_warning(tmp_path):
 
     looped = [1]
     looped.append(looped)
-    state = [Point(1, 2), Colour.RED, deque([3]), Runs(), len, defaultdict(list, a=1), looped]
-    objects = ("4 objects, such as named tuples", "function as its name: 4")
+    state = [Point(1, 2), Colour.RED, [3], Runs(), len, defaultdict(list, a=1), looped]
+    objects = ("plain values for the objects of 3 classes", "name of 1 class or function")
     with warns_of(*objects, "without its default: 5", "cycles: 6.1"):
         got = unpickled(state)
     assert got == [(1, 2), 1, [3], str(tmp_path / "made"), "builtins.len", {"a": 1}, [1, None]]
@@ -107,8 +107,8 @@ def test_what_needs_code_comes_as_plain_values_with_a_warning(tmp_path):
 
 
 def test_keys_that_are_objects_become_text_with_a_warning():
-    with warns_of("keys of 1 dict as text"):
-        assert unpickled({Colour.RED: "red"}) == {"1": "red"}
+    with warns_of("keys of 1 dict as text", "not listed in classes"):
+        assert unpickled({Point(1, 2): "near"}) == {"0.key": (1, 2), "0": "near"}
 
 
 def test_content_that_is_too_deep_for_a_tree_is_refused():

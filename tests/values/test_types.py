@@ -1,10 +1,9 @@
 """Each type that `save` takes comes back from `restore` as it was, and any other is refused."""
 
-import enum
 import math
 import warnings
 from argparse import Namespace
-from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections import Counter, OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import SimpleNamespace
@@ -256,16 +255,16 @@ def test_a_key_that_would_be_a_dict_is_refused():
         round_trip({Point(1, 2): 3})
 
 
-def test_only_classes_of_fields_may_be_listed():
-    with refused("bad_argument", "deque"):
-        round_trip(1, classes=[deque])
+def test_only_classes_may_be_listed():
+    with refused("bad_argument", "function len"):
+        round_trip(1, classes=[len])
 
 
 # Refusals.
 
 
-class Colour(enum.IntEnum):
-    RED = 1
+class Colour(int):
+    pass
 
 
 class Settings(dict):
@@ -282,11 +281,11 @@ def with_attribute():
     ("state", "words"),
     [
         ({"opt": [{"fn": len}]}, 'state["opt"][0]["fn"] is of type builtin_function_or_method'),
-        ({3: Point(1, Colour.RED)}, "state[3].y is of type Colour"),
+        ({3: Point(1, Colour(1))}, "state[3].y is of type Colour"),
         ([Settings()], "state[0] is of type Settings"),
         ({"a": {len: 1}}, 'state["a"] has a key that is of type'),
         ({"\x1b{}": {len}}, 'state["\\u001b{}"] has an item that is of type'),
-        (objects((1, 2), 0, range(3)), "state[(0, 1)] is of type range"),
+        (objects((1, 2), 0, slice(3)), "state[(0, 1)] is of type slice"),
         ({"v": np.zeros(2, "V3")}, 'state["v"] has the NumPy type |V3'),
         (np.zeros(1, [((1, "a"), "f4")]), "state has the NumPy type"),
         ([np.ma.masked], "state[0] is of type MaskedConstant"),

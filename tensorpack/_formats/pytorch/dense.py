@@ -156,6 +156,14 @@ def stored_elements(source: Source, record: Any) -> Tensor:
     return _with_lazy_signs(elements, _lazy_signs(record.name, record.args))
 
 
+def element_type(source: Source, record: Any) -> str | None:
+    """Torch's name for the type of a dense tensor, or None for any other record."""
+    record = _unwrapped(record)
+    if type(record) is not Record or record.name not in DENSE_MAKERS:
+        return None
+    return _type_of(storage_of(source, record.args[0]), record.name, record.args)
+
+
 def _type_of(storage: Storage, maker: str, args: tuple[Any, ...]) -> str:
     if maker.endswith("v3"):
         return name_of(args[_AFTER_THE_HOOKS]).removeprefix("torch.")

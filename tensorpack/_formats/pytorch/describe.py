@@ -20,6 +20,7 @@ from tensorpack._formats.pytorch.tensors import tensor_edges, tensor_form
 from tensorpack._source.graph import Branch, Edge, ObjectGraph, Plain, Vertex
 from tensorpack._source.source import Source
 from tensorpack._source.tree_builder import TreeBuilder
+from tensorpack._tensor.core import read_bytes
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode, scalar_node
 
@@ -52,6 +53,8 @@ class _Torch:
         edges = module_edges(value, self.class_constants)
         if edges is not None:
             return Branch(edges, form=partial(module_form, value, edges))
+        if value.name == "torch._C.Generator" and self.source.options.tree:
+            return Branch([], form=partial(_generator_form, value))
         if value.name in _SMALL_VALUES:
             edges = object_edges(value)
             return Branch(edges, form=partial(_small_value_form, value, edges))
@@ -77,6 +80,12 @@ def _small_value_form(record: Record, edges: list[Edge], builder: TreeBuilder) -
         case "torch.device", (str(kind), *index):
             return labels.torch_device(":".join([kind, *map(str, integers(index))]))
     return object_form(record, edges, builder)
+
+
+def _generator_form(record: Record, builder: TreeBuilder) -> TreeNode:
+    device = builder.node(record.args[0])
+    _seed, _offset, state = record.state
+    return labels.torch_generator(str(device.value), read_bytes(builder.tensor(state)).tobytes())
 
 
 def _saved_content(source: Source, data: bytes) -> Branch | None:

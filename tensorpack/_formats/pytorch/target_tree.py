@@ -29,12 +29,18 @@ Path = tuple[str, ...]
 # These classes do no more than hold attributes.
 _NAMESPACES = ("argparse.Namespace", "types.SimpleNamespace")
 _MAPPING_CLASSES = (Label.ORDERED_DICT, Label.COUNTER)  # each is named as in `collections`
-_NUMPY_DICTS = (Label.NUMPY_MASKED, Label.NUMPY_STRUCTURED)
+_PICKLED_DICTS = {Label.NUMPY_MASKED, Label.NUMPY_STRUCTURED, *labels.VALUES_IN_PARTS}
+_PICKLED_DICTS.remove(Label.TORCH_GENERATOR)  # Only torch could make one to pickle.
 # What `torch.load` builds by default, besides torch's own values and containers.
 _ALLOWED_TYPES = (type(None), bool, int, float, complex, str, bytes, bytearray, list, tuple, set)
 
 _AS_DICTS = Topic(
     "converted", "Wrote 1 object or Map as a dict", "Wrote {count} objects and Maps as dicts"
+)
+_AS_PLAIN = Topic(
+    "converted",
+    "Wrote 1 value, such as an enum's member or a class, without its type",
+    "Wrote {count} values, such as enums' members and classes, without their types",
 )
 _AS_LISTS = Topic(
     "converted",
@@ -79,6 +85,8 @@ class _Pickler:
 
     def dump(self, node: TreeNode, path: Path) -> bytes:
         """A node's opcodes. They must be used, and in the order of the calls, for the memo."""
+        if node.kind is not Kind.DICT and node.label in (*labels.WITH_LISTED_CLASS, Label.JAX_KEY):
+            self._report(_AS_PLAIN, path)
         if node.kind <= Kind.BYTES:
             return self._scalar(node, path)
         if node in self._memo:
@@ -129,7 +137,11 @@ class _Pickler:
 
     def _list(self, node: TreeNode, path: Path) -> bytes:
         items = [self.dump(item, (*path, step)) for step, item in node.entries()]
-        if node.label == Label.TUPLE:
+        if node.label == Label.DEQUE:
+            self._report(_NOT_WEIGHTS, path)
+            maxlen = opcodes.plain(node.detail("maxlen"))
+            return opcodes.call("collections", "deque", opcodes.list_of(items), maxlen)
+        if node.label in (Label.TUPLE, Label.INSTANCE):
             return opcodes.tuple_of(items)
         if node.label == Label.TORCH_SIZE:
             return opcodes.call("torch", "Size", opcodes.tuple_of(items))
@@ -142,7 +154,7 @@ class _Pickler:
     def _dict(self, node: TreeNode, path: Path) -> bytes:
         if node.label == Label.SPARSE:
             return self._sparse(node, path)
-        if node.label in _NUMPY_DICTS:
+        if node.label in _PICKLED_DICTS:
             return self._python_value(node, path)
         items = []
         for (key, _), (step, value) in zip(node.items(), node.entries(), strict=True):

@@ -59,7 +59,7 @@ def tensor_edges(source: Source, value: Record | Storage) -> list[Edge] | None:
     if maker in dense.PASS_THROUGH_MAKERS:
         return _parameter_edges(value)
     if maker in dense.SUBCLASS_MAKERS:
-        return _subclass_edges(*value.args)
+        return _subclass_edges(source, *value.args)
     if maker in _MAKERS_WITHOUT_VALUES:
         return [Edge(None, Omitted(_NO_VALUES))]
     if maker in _SPARSE_MAKERS:
@@ -86,9 +86,13 @@ def tensor_form(value: Record | Storage, edges: list[Edge], builder: TreeBuilder
     if _is_distributed(value.name):
         return labels.instance(value.name, record_items(builder.fields(edges)))
     if value.name in dense.SUBCLASS_MAKERS and name_of(value.args[0]) == _WRAPPER_MAKER:
-        return labels.instance(
-            name_of(value.args[1]) or "torch.Tensor", record_items(builder.fields(edges))
-        )
+        _maker, cls, (_cls, dtype, shape, strides, *_), _state = value.args
+        class_name = name_of(cls) or "torch.Tensor"
+        attributes = record_items(builder.fields(edges))
+        if _is_distributed(class_name):
+            return labels.instance(class_name, attributes)
+        form = (name_of(dtype), integers(shape), integers(strides))
+        return labels.pickled_subclass(class_name, attributes, *form)
 
     node = builder.first(edges)
     if value.name in dense.DENSE_MAKERS and node.kind is Kind.TENSOR:
@@ -117,11 +121,13 @@ def _parameter_edges(record: Record) -> list[Edge]:
     return [Edge(None, record.args[0]), Edge(None, attributes, ATTRIBUTE)]
 
 
-def _subclass_edges(maker: Any, _subclass: Any, args: Any, attributes: Any) -> list[Edge]:
+def _subclass_edges(
+    source: Source, maker: Any, _subclass: Any, args: Any, attributes: Any
+) -> list[Edge]:
     if name_of(maker) in dense.SUBCLASS_MAKERS or type(args) is not tuple:
         raise ValueError("a tensor subclass wraps no tensor")
     if name_of(maker) == _WRAPPER_MAKER:
-        return _wrapper_edges(args, attributes)
+        return _wrapper_edges(source, args, attributes)
     return [Edge(None, Record(maker, args)), Edge(None, attributes, ATTRIBUTE)]
 
 
@@ -167,7 +173,7 @@ def _kept_as_parts(class_name: str) -> Topic:
     )
 
 
-def _wrapper_edges(args: tuple[Any, ...], state: Any) -> list[Edge]:
+def _wrapper_edges(source: Source, args: tuple[Any, ...], state: Any) -> list[Edge]:
     """The edges of a wrapper, from the arguments of `_rebuild_wrapper_subclass` and its state."""
     wrapper_class, _dtype, shape = args[:3]
     class_path = name_of(wrapper_class)
@@ -178,10 +184,11 @@ def _wrapper_edges(args: tuple[Any, ...], state: Any) -> list[Edge]:
         marked = {"quant_scheme": class_name}
         edges = [Edge(key, part, STATE, marked) for key, part in fields_of(state).items()]
 
-    topic = _kept_as_parts(class_name)
     if _is_distributed(class_path) and not _is_whole_on_this_rank(integers(shape), state):
-        topic = _ONE_RANKS_PART
-    return [*edges, Edge(None, Omitted(topic))]
+        return [*edges, Edge(None, Omitted(_ONE_RANKS_PART))]
+    if source.options.tree:  # A tree keeps the class, which `restore` may be able to rebuild.
+        return edges
+    return [*edges, Edge(None, Omitted(_kept_as_parts(class_name)))]
 
 
 def _old_sharded_tensor_edges(state: Any) -> list[Edge]:

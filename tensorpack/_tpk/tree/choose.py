@@ -37,6 +37,8 @@ def chosen_part(root: TreeNode, paths: Iterable[str]) -> tuple[TreeNode, set[str
                 chosen[position] = node.children[position]
             elif going_on and found.isdisjoint(going_on):
                 del chosen[position]
+        if node.label == Label.INSTANCE:  # It was made from a tuple.
+            node = replace(node, label=Label.TUPLE, details=None)
         if node.label not in _LABELS_OF_ANY_PART:
             node = replace(node, label="", details=None)
         first = node.first_value()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorpack._base.dtypes import STRING
 from tensorpack._tensor.core import Tensor, Tensors
-from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS
+from tensorpack._tpk.tree.labels import ARRAYS_IN_PARTS, VALUES_IN_PARTS
 from tensorpack._tpk.tree.nodes import (
     Kind,
     Label,
@@ -64,7 +64,7 @@ def without_lost_tensors(root: TreeNode, remaining: Container[str]) -> TreeNode:
         else:
             with_losses.add(node)
             copy = _with_parts(node, _with_lost_keys_named(node, copies))
-            is_unmade = node.label in ARRAYS_IN_PARTS
+            is_unmade = node.label in (*ARRAYS_IN_PARTS, *VALUES_IN_PARTS)
             copies[node] = replace(copy, label="", details=None) if is_unmade else copy
     return copies[root]
 

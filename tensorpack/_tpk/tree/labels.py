@@ -26,6 +26,7 @@ from tensorpack._tpk.tree.nodes import (
     dict_node,
     is_unicode,
     list_node,
+    record_items,
     record_node,
     run_node,
     scalar_node,
@@ -35,7 +36,31 @@ from tensorpack._tpk.tree.nodes import (
 Items: TypeAlias = Iterable[tuple[TreeNode, TreeNode]]  # a dict's keys and values
 
 # Each of these is one array, although several tensors store it.
-ARRAYS_IN_PARTS = (Label.SPARSE, Label.NUMPY_MASKED, Label.NUMPY_STRUCTURED, Label.MATLAB_COMPLEX)
+ARRAYS_IN_PARTS = (
+    Label.SPARSE,
+    Label.NUMPY_MASKED,
+    Label.NUMPY_STRUCTURED,
+    Label.TORCH_QUANTIZED,
+    Label.TORCH_SUBCLASS,
+    Label.MATLAB_COMPLEX,
+)
+# Each of these is a dict of the fixed parts of one value.
+VALUES_IN_PARTS = (
+    Label.RANGE,
+    Label.BYTES_IO,
+    Label.TIMEDELTA,
+    Label.RANDOM,
+    Label.NUMPY_RANDOM,
+    Label.TORCH_GENERATOR,
+)
+# The detail `class` of these names a class that comes back only if the caller lists it.
+WITH_LISTED_CLASS = (
+    Label.OBJECT,
+    Label.INSTANCE,
+    Label.CLASS,
+    Label.OMEGACONF,
+    Label.TORCH_SUBCLASS,
+)
 
 
 @lru_cache(maxsize=1024)
@@ -84,17 +109,77 @@ def mapping(cls: type, items: Items, versions: TreeNode | None = None) -> TreeNo
     return dict_node(items, MAPPING_LABELS[cls], details)
 
 
-def instance(class_name: str, fields: Items) -> TreeNode:
-    """An object of any other class, whose name follows that of its module and a dot."""
-    return dict_node(fields, Label.OBJECT, _details(class_name))
-
-
 def byte_array(value: bytearray) -> TreeNode:
     return replace(scalar_node(bytes(value)), label=Label.BYTEARRAY)
 
 
 def path(class_name: str, posix_text: str) -> TreeNode:
     return replace(scalar_node(posix_text), label=Label.PATH, details=_details(class_name))
+
+
+def deque(items: Iterable[TreeNode], maxlen: int | None) -> TreeNode:
+    return replace(list_node(items, Label.DEQUE), details=_details(maxlen=maxlen))
+
+
+def integer_range(start: int, stop: int, step: int) -> TreeNode:
+    return record_node({"start": start, "stop": stop, "step": step}, Label.RANGE)
+
+
+def bytes_io(content: bytes, position: int) -> TreeNode:
+    return record_node({"content": content, "position": position}, Label.BYTES_IO)
+
+
+def date_or_time(value: Any, zone: str | None, zone_name: str | None) -> TreeNode:
+    """`zone` is a key of the time zone database, and `zone_name` the name of a fixed offset."""
+    fold = bool(getattr(value, "fold", 0))
+    details = _details(type(value).__name__, fold=fold, zone=zone, zone_name=zone_name)
+    return TreeNode(Kind.TEXT, value.isoformat(), label=Label.DATETIME, details=details)
+
+
+def duration(days: int, seconds: int, microseconds: int) -> TreeNode:
+    parts = {"days": days, "seconds": seconds, "microseconds": microseconds}
+    return record_node(parts, Label.TIMEDELTA)
+
+
+def python_generator(version: int, state: Sequence[int], gauss_next: float | None) -> TreeNode:
+    """A `random.Random`, from what its `getstate` gives."""
+    return record_node({"version": version, "state": state, "gauss_next": gauss_next}, Label.RANDOM)
+
+
+# Objects of any other class, whose name follows that of its module and a dot.
+
+
+def instance(class_name: str, fields: Items) -> TreeNode:
+    return dict_node(fields, Label.OBJECT, _details(class_name))
+
+
+def can_stand_for_object(value: TreeNode) -> bool:
+    """Whether `made_from` takes a node: it is a plain scalar or a tuple."""
+    if value.kind is Kind.LIST:
+        return value.label == Label.TUPLE
+    return value.kind <= Kind.BYTES and not value.label
+
+
+def made_from(class_name: str, value: TreeNode, member_name: str | None = None) -> TreeNode:
+    """An object that one value stands for, such as an enum's member."""
+    return replace(value, label=Label.INSTANCE, details=_details(class_name, name=member_name))
+
+
+def class_itself(class_name: str) -> TreeNode:
+    return TreeNode(Kind.TEXT, class_name, label=Label.CLASS, details=_details(class_name))
+
+
+def config(
+    class_name: str, content: TreeNode, root: TreeNode | None = None, keys: Sequence[TreeNode] = ()
+) -> TreeNode:
+    """One of OmegaConf's containers, from a dict or a list. `keys` lead to it from `root`.
+
+    An interpolation starts at the root, so a part of a config that has one needs all the rest.
+    """
+    details: dict[str, Any] = {"class": class_name}
+    if root is not None:
+        details |= {"root": root, "keys": keys}
+    return replace(content, label=Label.OMEGACONF, details=record_node(details))
 
 
 # NumPy's values.
@@ -204,6 +289,17 @@ def masked(data: TreeNode, mask: TreeNode, fill_value: TreeNode, is_hard: bool =
     return record_node(parts, Label.NUMPY_MASKED, _details(hard_mask=is_hard))
 
 
+def numpy_generator(
+    class_name: str, state: dict[str, Any], seed: dict[str, Any] | None
+) -> TreeNode:
+    """A random generator, from its `state` and that of its SeedSequence, with lists for arrays.
+
+    It holds no tensor, so no filter or cast can break it, and one in two places stays one.
+    """
+    parts = state if seed is None else {**state, "seed_sequence": seed}
+    return record_node(parts, Label.NUMPY_RANDOM, _details(class_name))
+
+
 # Sparse arrays.
 
 TORCH_CLASS = "torch"
@@ -277,6 +373,53 @@ def torch_device(name: str) -> TreeNode:
 
 def torch_size(sizes: Iterable[int]) -> TreeNode:
     return list_node(map(scalar_node, sizes), Label.TORCH_SIZE)
+
+
+def torch_generator(device: str, state: bytes) -> TreeNode:
+    return record_node({"device": device, "state": state}, Label.TORCH_GENERATOR)
+
+
+QUANTIZED_CLASS = "tensorpack.Quantized"  # of the object that a source's quantized tensor becomes
+
+
+def quantized_parts(values: TreeNode, scale: TreeNode, zero_point: TreeNode, axis: Any) -> Items:
+    return record_items({"values": values, "scale": scale, "zero_point": zero_point, "axis": axis})
+
+
+def torch_quantized(parts: Items) -> TreeNode:
+    """One of torch's own quantized tensors, from its `quantized_parts`."""
+    return dict_node(parts, Label.TORCH_QUANTIZED)
+
+
+FLATTEN_CONTEXT = "flatten_context"
+
+
+def torch_subclass(
+    class_name: str, tensors: Mapping[str, TreeNode], context: TreeNode, **details: Hashable
+) -> TreeNode:
+    """A subclass of torch's tensor, from the two things that its `__tensor_flatten__` gives."""
+    parts = {**tensors, FLATTEN_CONTEXT: context}
+    return record_node(parts, Label.TORCH_SUBCLASS, _details(class_name, **details))
+
+
+def pickled_subclass(
+    class_name: str, attributes: Items, dtype: str, shape: Shape, strides: Shape
+) -> TreeNode:
+    """Such a subclass as a pickle has it: an object with the type and the shape of a tensor."""
+    details = _details(class_name, dtype=dtype.removeprefix("torch."), shape=shape, strides=strides)
+    return dict_node(attributes, Label.OBJECT, details)
+
+
+# JAX's values.
+
+
+def weak_scalar(value: Tensor) -> TreeNode:
+    """An array that takes the type of whatever it meets, as a Python number does."""
+    return tensor_node(value, Label.NUMPY, _details(weak_type=True))
+
+
+def jax_key(data: Tensor, implementation: str) -> TreeNode:
+    return tensor_node(data, Label.JAX_KEY, _details(implementation=implementation))
 
 
 # MATLAB's values.

@@ -55,17 +55,31 @@ class Label(StrEnum):
     PATH = "path"
     ORDERED_DICT = "OrderedDict"
     COUNTER = "Counter"
+    DEQUE = "deque"
+    RANGE = "range"
+    BYTES_IO = "BytesIO"
+    DATETIME = "datetime"
+    TIMEDELTA = "timedelta"
+    RANDOM = "random"
     OBJECT = "object"
+    INSTANCE = "instance"
+    CLASS = "class"
+    OMEGACONF = "omegaconf"
     CHAR = "char"
     SPARSE = "sparse"
     NUMPY = "numpy"
     NUMPY_DTYPE = "numpy.dtype"
     NUMPY_MASKED = "numpy.masked"
     NUMPY_STRUCTURED = "numpy.structured"
+    NUMPY_RANDOM = "numpy.random"
     TORCH = "torch"
     TORCH_DEVICE = "torch.device"
     TORCH_DTYPE = "torch.dtype"
     TORCH_SIZE = "torch.Size"
+    TORCH_GENERATOR = "torch.Generator"
+    TORCH_QUANTIZED = "torch.quantized"
+    TORCH_SUBCLASS = "torch.subclass"
+    JAX_KEY = "jax.key"
     MATLAB_COMPLEX = "matlab.complex"
     MATLAB_MAP = "matlab.Map"
     MATLAB_STRING = "matlab.string"
@@ -297,7 +311,7 @@ def record_node(
 ) -> TreeNode:
     """A dict with text for keys, such as a node's details.
 
-    Each value is a node, a scalar, or a list or tuple of those, which is stored as a list.
+    Each value is a node, a scalar, or a dict, list or tuple of those. A tuple is stored as a list.
     """
     return dict_node(record_items(fields), label, details)
 
@@ -312,6 +326,8 @@ def _as_node(value: Any) -> TreeNode:
         return value
     if isinstance(value, list | tuple):
         return list_node(map(_as_node, value))
+    if isinstance(value, dict):
+        return record_node(value)
     return scalar_node(value)
 
 

@@ -5,6 +5,7 @@ a vertex for the walk. It asks a `Library`, which is PyTorch's room, and then th
 
 - `ndarrays` knows the arrays of NumPy, JAX and Python. `numpy_records` reads NumPy's own records.
 - `scipy_arrays` knows SciPy's sparse arrays.
+- `standard` knows dates, ranges, streams and random generators, and `configs` knows OmegaConf.
 - `paddle` mends what `paddle.save` does to a state dict.
 - `plain` takes large containers of plain values whole, for a tree.
 - `objects` takes the rest, and leads to every part of an object whose class is unknown.

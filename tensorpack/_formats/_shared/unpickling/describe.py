@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorpack._base.notes import Topic
+from tensorpack._formats._shared.unpickling.configs import Configs
 from tensorpack._formats._shared.unpickling.ndarrays import (
     describe_array,
     describe_objects,
@@ -26,6 +27,7 @@ from tensorpack._formats._shared.unpickling.objects import (
 from tensorpack._formats._shared.unpickling.plain import PlainContainers
 from tensorpack._formats._shared.unpickling.records import Global, Record, Span, as_bytes
 from tensorpack._formats._shared.unpickling.scipy_arrays import is_scipy_array, scipy_form
+from tensorpack._formats._shared.unpickling.standard import describe_standard
 from tensorpack._source.graph import Branch, ObjectGraph, Plain, TensorLeaf, Vertex
 from tensorpack._source.nested import add_graph, read_graph
 from tensorpack._source.source import Source
@@ -82,6 +84,7 @@ class _Describer:
         self._library = library
         self._seen_containers: set[int] = set()
         self._plain_containers = PlainContainers(source.name)
+        self._configs = Configs(source)
         self._work = 0
 
     def describe(self, value: Any) -> Vertex:
@@ -118,6 +121,9 @@ class _Describer:
 
         if source.options.tree and is_scipy_array(value):
             return Plain(None, partial(scipy_form, source, value))
+        known = describe_standard(source, value) or self._configs.describe(value)
+        if known is not None:
+            return known
         array = describe_array(source, value)
         if isinstance(array, PickledArray):
             return self._describe_values(array)

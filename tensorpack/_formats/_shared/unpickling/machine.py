@@ -18,6 +18,11 @@ AfterBuild: TypeAlias = Callable[[Record], Any]
 _LENGTH_SIZES = {b"B": 4, b"T": 4, b"\x8e": 8, b"\x96": 8}
 _LONGEST_GLOBAL = 1000
 _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_PYTHON_2_CLASSES = {
+    "builtins.long": "builtins.int",
+    "builtins.unicode": "builtins.str",
+    "builtins.xrange": "builtins.range",
+}
 _OUTSIDE_DATA = "it refers to data outside itself"
 
 
@@ -264,6 +269,8 @@ class _Machine:
                 return Record(kind)
             case "copyreg._reconstructor", (kind, _, base_value):
                 return Record(kind, (base_value,))
+            case "builtins.getattr", (Global(outer), str(name)):  # a class inside another
+                return _global(outer, name)
             case "dill._dill._load_type" | "dill.dill._load_type", (str(name),):
                 return _global("builtins", name)
         return Record(maker, args)
@@ -325,7 +332,8 @@ def _global(module: Any, name: Any) -> Global:
     if len(module) + len(name) > _LONGEST_GLOBAL:
         raise ValueError("a class has an impossibly long name")
     module = _PYTHON_2_MODULES.get(module, module).replace("numpy._core", "numpy.core")
-    return Global(f"{module}.{name}")
+    dotted_name = f"{module}.{name}"
+    return Global(_PYTHON_2_CLASSES.get(dotted_name, dotted_name))
 
 
 def _read_quoted_string(stream: Any) -> str:

@@ -9,14 +9,16 @@ from tensorpack._base.names import key_text
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.unpickling.numpy_records import SCALAR_MAKER, python_scalar
 from tensorpack._formats._shared.unpickling.records import (
+    TUPLE,
     Global,
     Record,
     fields_of,
     name_of,
     pairs_of,
 )
+from tensorpack._formats._shared.unpickling.standard import date_of, date_text
 from tensorpack._source.graph import Edge, Mode, Omitted, Plain
-from tensorpack._source.tree_builder import OWN_ATTRIBUTES, TreeBuilder, present
+from tensorpack._source.tree_builder import ABSENT, OWN_ATTRIBUTES, TreeBuilder, present
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode, record_items, scalar_node
 
@@ -62,6 +64,8 @@ def object_edges(record: Record) -> list[Edge]:
     if record.name == "collections.OrderedDict":
         # A state dict's own attribute holds its modules' versions, which are of no use as metadata.
         return [*edges, Edge(None, record.state, ATTRIBUTE)]
+    if record.name == "collections.deque":
+        return sequence_edges(_members(record))
     edges += _argument_edges(record.args)
     if record.items:
         edges += sequence_edges(record.items)
@@ -138,6 +142,8 @@ def _step_of(key: Any) -> str | None:
     key = python_scalar(key)
     if type(key) is Global:
         return key.name
+    if type(key) is Record and date_of(key) is not None:
+        return date_text(date_of(key))
     if type(key) is Record:
         is_enum_member = len(key.args) == 1 and not key.items and not key.pairs
         if not is_enum_member or type(key.args[0]) not in _SCALAR_TYPES:
@@ -173,15 +179,10 @@ _PATHS: dict[str, tuple[type[PurePosixPath | PureWindowsPath], str]] = {
     "PureWindowsPath": (PureWindowsPath, "PureWindowsPath"),
 }
 
-_NAMES = Topic(
-    "converted",
-    "Kept 1 class or function as its name",
-    "Kept {count} classes and functions as their names",
-)
 _ARGUMENTS = Topic(
     "converted",
-    "Kept 1 object, such as a named tuple or an enum, as what it was made from",
-    "Kept {count} objects, such as named tuples and enums, as what they were made from",
+    "Kept 1 object as what it was made from",
+    "Kept {count} objects as what they were made from",
 )
 _KEYS = Topic(
     "renamed",
@@ -191,8 +192,7 @@ _KEYS = Topic(
 
 
 def global_form(value: Global, builder: TreeBuilder) -> TreeNode:
-    builder.report(_NAMES)
-    return scalar_node(value.name)
+    return labels.class_itself(value.name)
 
 
 def sequence_form(items: Sequence[Any], builder: TreeBuilder) -> TreeNode:
@@ -207,6 +207,10 @@ def object_form(record: Record, edges: list[Edge], builder: TreeBuilder) -> Tree
         return _dict(record, edges, builder)
     if record.name in _SETS:
         return _set(record, builder)
+    if record.name == "collections.deque":
+        return _deque(record, builder)
+    if record.maker is TUPLE:
+        return builder.sequence(record.items, tuple)
     return _small_value(record, builder) or _object(record, edges, builder)
 
 
@@ -215,7 +219,7 @@ def _dict(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode:
     pairs = pairs_of(record) or []
     if cls is Counter and record.args:
         pairs = [*(pairs_of(record.args[0]) or []), *pairs]
-    if not all(_is_simple_key(key) for key, _ in pairs):
+    if not _are_simple_keys([key for key, _ in pairs]):
         builder.report(_KEYS)
         return labels.mapping(cls, record_items(builder.fields(edges)))
 
@@ -234,6 +238,21 @@ def _items(pairs: list[tuple[Any, Any]], builder: TreeBuilder) -> list[tuple[Tre
     return [(builder.node(key), builder.node(value, _step_of(key))) for key, value in pairs]
 
 
+def _are_simple_keys(keys: list[Any]) -> bool:
+    """The members of two enums may have one value, which would be one key without their classes."""
+    if not all(map(_is_simple_key, keys)):
+        return False
+    has_members = any(type(key) is Record and _is_member(key) for key in keys)
+    steps = [step for step in map(_step_of, keys) if step is not None] if has_members else []
+    return len(set(steps)) == len(steps)
+
+
+def _is_member(record: Record) -> bool:
+    """Whether a record is a class and one scalar, as an enum's member is."""
+    has_more = record.items or record.pairs or record.state is not None or not record.name
+    return len(record.args) == 1 and type(record.args[0]) in _SCALAR_TYPES and not has_more
+
+
 def _is_simple_key(key: Any) -> bool:
     """Whether a key comes back as a value that Python can hash, and that differs from others."""
     parts = [key]
@@ -243,9 +262,11 @@ def _is_simple_key(key: Any) -> bool:
         elif type(part) is not Record:
             if type(part) not in _SIMPLE_KEY_TYPES:
                 return False
+        elif date_of(part) is not None:
+            continue
         elif part.name == "builtins.frozenset":
             parts += _members(part)
-        elif part.name not in _HASHABLE_MAKERS and not _is_path(part):
+        elif not (part.name in _HASHABLE_MAKERS or _is_path(part) or _is_member(part)):
             return False
         if len(parts) > _MOST_PARTS_IN_A_KEY:
             return False
@@ -253,17 +274,24 @@ def _is_simple_key(key: Any) -> bool:
 
 
 def _members(record: Record) -> list[Any]:
-    """A set's members. Protocols before 4 pass them as one argument."""
+    """A set's or a deque's members. Old protocols pass them as the first argument."""
     given = record.args[0] if record.args else []
     return [*given, *record.items]
 
 
 def _set(record: Record, builder: TreeBuilder) -> TreeNode:
     members = _members(record)
-    if all(map(_is_simple_key, members)):
+    if _are_simple_keys(members):
         return builder.sequence(members, _SETS[record.name])
     builder.report(_ARGUMENTS)  # an object comes back as a dict, which a set cannot hold
     return builder.sequence(members)
+
+
+def _deque(record: Record, builder: TreeBuilder) -> TreeNode:
+    maxlen = record.args[1] if len(record.args) > 1 else None
+    if maxlen is not None and type(maxlen) is not int:
+        raise ValueError("a deque's maxlen is not an integer")
+    return labels.deque(builder.nodes(_members(record)), maxlen)
 
 
 def _is_path(record: Record) -> bool:
@@ -287,13 +315,22 @@ def _object(record: Record, edges: list[Edge], builder: TreeBuilder) -> TreeNode
     states = [part for part in _state_parts(record.state) if part is not None]
     has_only_fields = not record.args and not record.items
     if has_only_fields and record.pairs and not states:  # a subclass of dict
-        if all(_is_simple_key(key) for key, _ in record.pairs):
+        if _are_simple_keys([key for key, _ in record.pairs]):
             return labels.instance(class_name, present(_items(record.pairs, builder)))
     elif not states and not record.pairs and not has_only_fields:
-        builder.report(_ARGUMENTS)
-        if record.items:  # a deque, or a subclass of list
-            return builder.sequence(record.items)
-        return builder.node(record.args[0] if len(record.args) == 1 else record.args)
+        return _made_from_arguments(record, builder)
     if any(type(key) is not str for key, _ in record.pairs):
         builder.report(_KEYS)
     return labels.instance(class_name, record_items(builder.fields(edges)))
+
+
+def _made_from_arguments(record: Record, builder: TreeBuilder) -> TreeNode:
+    """A pickle does not say if such an object is an enum's member, a named tuple or neither."""
+    if record.items:  # a subclass of list
+        builder.report(_ARGUMENTS)
+        return builder.sequence(record.items)
+    value = builder.node(record.args[0] if len(record.args) == 1 else record.args)
+    if record.name and value is not ABSENT and labels.can_stand_for_object(value):
+        return labels.made_from(record.name, value)
+    builder.report(_ARGUMENTS)
+    return value

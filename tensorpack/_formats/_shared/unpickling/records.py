@@ -53,6 +53,7 @@ class Record:
 
 DICT = Global("builtins.dict")
 SET = Global("builtins.set")
+TUPLE = Global("builtins.tuple")  # for a tuple that has to be made before its items
 ORDERED_DICT = Global("collections.OrderedDict")
 
 
