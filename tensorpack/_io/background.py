@@ -43,6 +43,13 @@ def start_in_turn(target: Target, write: Callable[[], None]) -> Future[None]:
     return future
 
 
+def raise_failure(future: Future[None]) -> None:
+    """Wait for a write, and raise its error, unless its Future's `result` has already done so."""
+    future.exception()
+    if not getattr(future, "was_raised", False):
+        future.result()
+
+
 def finished_future() -> Future[None]:
     future: Future[None] = Future()
     future.set_result(None)
@@ -92,6 +99,7 @@ class _WatchedFuture(Future[None]):
     def __init__(self) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()  # a write cannot be cancelled
+        self.was_raised = False
         self._report: weakref.finalize[..., _WatchedFuture] | None = None
 
     def note_failure(self, error: BaseException) -> None:
@@ -106,7 +114,7 @@ class _WatchedFuture(Future[None]):
         return error
 
     def result(self, timeout: float | None = None) -> None:
-        self.exception(timeout)
+        self.was_raised = self.exception(timeout) is not None
         super().result()
 
 

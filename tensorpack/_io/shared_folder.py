@@ -6,13 +6,15 @@ import shutil
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tensorpack._base.errors import FileError, MissingFileError, system_calls
 from tensorpack._io.access import copy_access
 from tensorpack._io.input import Input
 from tensorpack._io.local_output import sync_folder
-from tensorpack._io.locate import open_input
+from tensorpack._io.locate import PathLike, StorageOptions, is_url, open_input
 from tensorpack._io.locks import locked
 from tensorpack._io.target import Target
 from tensorpack._io.temporary import remove_if_abandoned, remove_path
@@ -63,6 +65,15 @@ def folder_of(target: Target) -> tuple[SharedFolder, str]:
     return _RemoteFolder(target.connection), posixpath.basename(target.connection.path)
 
 
+def target_in(
+    folder: PathLike, file: str, storage_options: StorageOptions, **options: Any
+) -> Target:
+    """A file of a local or remote folder. `options` are those of `Target`."""
+    text = os.fsdecode(folder)
+    where = f"{text.rstrip('/')}/{file}" if is_url(folder) else os.path.join(text, file)
+    return Target(where, storage_options, **options)
+
+
 class _LocalFolder:
     def __init__(self, path: str, name: str) -> None:
         self._path = path
@@ -83,7 +94,7 @@ class _LocalFolder:
             if name:
                 os.mkdir(self.location_of(name))
             else:
-                os.makedirs(self._path, exist_ok=True)
+                _make_folders(self._path)
 
     def first_path(self, names: Iterable[str]) -> str | None:
         return next(filter(os.path.isfile, map(self.location_of, names)), None)
@@ -110,6 +121,14 @@ class _LocalFolder:
     def remove_folder(self, name: str, *, unless_locked: bool = False) -> None:
         remove = remove_if_abandoned if unless_locked else remove_path
         remove(self.location_of(name))
+
+
+def _make_folders(path: str) -> None:
+    """A file that is synced could still be lost with a folder that is not."""
+    missing = list(takewhile(lambda folder: not folder.exists(), (Path(path), *Path(path).parents)))
+    os.makedirs(path, exist_ok=True)
+    for folder in missing:
+        sync_folder(str(folder.parent))
 
 
 def _copy_to_disk(path: str, new_path: str) -> None:

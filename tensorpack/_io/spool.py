@@ -10,10 +10,16 @@ from tensorpack._io.input import Input
 
 
 class Spool:
-    """It is made on first use, and closes with `resources`. Threads can share it."""
+    """It is made on first use, and closes with `resources`. Threads can share it.
 
-    def __init__(self, origin: Input, resources: ExitStack) -> None:
+    `origin` is the file that it stands in for. It lies in `folder`, or in the system's own.
+    """
+
+    def __init__(
+        self, origin: Input | None, resources: ExitStack, folder: str | None = None
+    ) -> None:
         self._origin = origin
+        self._folder = folder
         self._resources = resources
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
@@ -29,17 +35,24 @@ class Spool:
         import tempfile
 
         for chunk in chunks:
-            with self._lock, system_calls(tempfile.gettempdir(), "write"):
+            with self._lock, system_calls(self._folder_name(), "write"):
                 if self._file is None:
-                    self._file = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                    file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                    self._file = self._resources.enter_context(file)
                 self._file.seek(offset)
                 offset += self._file.write(chunk)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        self._origin.check_open()
+        if self._origin is not None:
+            self._origin.check_open()
         if not len(buffer):
             return
         assert self._file is not None
-        with self._lock, system_calls(self._origin.name, "read"):
+        with self._lock, system_calls(self._folder_name(), "read"):
             self._file.seek(offset)
             buffer[:] = self._file.read(len(buffer))
+
+    def _folder_name(self) -> str:
+        import tempfile
+
+        return self._folder or tempfile.gettempdir()

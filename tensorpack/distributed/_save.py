@@ -1,22 +1,18 @@
 """`StorageWriter`: each rank's file, and then the manifest."""
 
-import io
 import os
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 import torch.distributed as dist
 from torch.distributed.checkpoint import storage
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
-from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
+from torch.distributed.checkpoint.planner import SavePlan, SavePlanner
 from torch.distributed.checkpoint.staging import AsyncStager
 from torch.futures import Future
 
-from tensorpack._api.write import as_tensor
 from tensorpack._base.arithmetic import align_down
 from tensorpack._base.errors import refusal
-from tensorpack._base.notes import warn_of
 from tensorpack._formats.dcp.commit import CheckpointCommit, rank_target
 from tensorpack._formats.dcp.items import Item, Steps
 from tensorpack._formats.dcp.manifest import (
@@ -24,24 +20,19 @@ from tensorpack._formats.dcp.manifest import (
     Manifest,
     listing_of,
     new_file_name,
-    piece_name,
 )
 from tensorpack._formats.model_path import MANIFEST_NAME
 from tensorpack._io.input import MIB
-from tensorpack._io.locate import PathLike, StorageOptions, is_url, name_of, open_input
+from tensorpack._io.locate import PathLike, StorageOptions, name_of, open_input
 from tensorpack._io.output import Output, start_writeback
+from tensorpack._io.shared_folder import target_in
 from tensorpack._io.target import Target
-from tensorpack._tensor.core import Tensor
 from tensorpack._tensor.pieces import misfit
-from tensorpack._tpk.tree.naming import name_tensors
-from tensorpack._tpk.tree.table import with_tree
 from tensorpack._tpk.writing.assemble import Progress, write_tensors
-from tensorpack._values.to_nodes import to_nodes
+from tensorpack.distributed._content import USE_STOCK_WRITER, RankContent
 from tensorpack.distributed._stage import staged
-from tensorpack.distributed._types import as_stored, type_name
 
 _WRITEBACK_STEP = 8 * MIB
-_USE_STOCK_WRITER = "Use torch's FileSystemWriter with this planner."
 
 
 class _Written(NamedTuple):
@@ -84,10 +75,9 @@ class StorageWriter(storage.StorageWriter, AsyncStager):
         return {**vars(self), "_save": None}
 
     def _manifest_target(self) -> Target:
-        folder = os.fsdecode(self._where)
-        url = f"{folder.rstrip('/')}/{MANIFEST_NAME}"
-        where = url if is_url(self._where) else os.path.join(folder, MANIFEST_NAME)
-        return Target(where, self._storage_options, name=name_of(self._where))
+        return target_in(
+            self._where, MANIFEST_NAME, self._storage_options, name=name_of(self._where)
+        )
 
     # DCP calls the rest, in this order.
 
@@ -129,19 +119,22 @@ class StorageWriter(storage.StorageWriter, AsyncStager):
 
     def _write_rank(self, plan: SavePlan, planner: SavePlanner) -> list[storage.WriteResult]:
         manifest_target = self._manifest_target()
-        resolved = [(item, planner.resolve_data(item)) for item in plan.items]
-        tensors, metadata = _content(manifest_target.name, resolved)
         # The plan cannot carry the rank, since a planner may have cached it from another storage.
         name = new_file_name(dist.get_rank() if dist.is_initialized() else 0)
         target = rank_target(manifest_target, name, self._sync_files)
-        with Output(target) as output:
+        with RankContent(manifest_target) as content, Output(target) as output:
+            sizes_and_types = [content.add(item, planner) for item in plan.items]
+            tensors, metadata = content.finished()
             # A compressed file is first written to a temporary file, which is never synced.
             is_synced = self._sync_files and not self._compress and target.path is not None
             progress = _keep_disk_busy(output) if is_synced else None
             write_tensors(output, tensors, metadata, compress=self._compress, progress=progress)
         with open_input(target.location, target.storage_options) as written:
             listed = listing_of(name, written)
-        return [_result(listed, item, data) for item, data in resolved]
+        return [
+            storage.WriteResult(item.index, size, _Written(listed, torch_type))
+            for item, (size, torch_type) in zip(plan.items, sizes_and_types, strict=True)
+        ]
 
     def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
         """On the coordinator, once every rank has succeeded: commit, and remove the old files."""
@@ -161,48 +154,6 @@ def _keep_disk_busy(output: Output) -> Progress:
             sent = ready
 
     return send
-
-
-def _content(
-    folder: str, resolved: list[tuple[WriteItem, Any]]
-) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The lazy tensors and the metadata of a rank's file."""
-    pieces = {}
-    values = {}
-    for item, data in resolved:
-        key = item.index.fqn
-        if item.tensor_data is None:
-            values[key] = _unpickled(folder, key, data)
-            continue
-        chunk = item.tensor_data.chunk
-        if not isinstance(data, torch.Tensor) or data.shape != chunk.sizes:
-            cause = f"the planner gave {key!r} another shape than it had planned"
-            raise refusal("unsupported", folder, cause, _USE_STOCK_WRITER)
-        if data.numel():
-            name = piece_name(key, chunk.offsets, chunk.sizes)
-            pieces[name] = as_tensor(folder, key, as_stored(data), "C", "little")
-    if not values:
-        return pieces, {}
-    converted = to_nodes(folder, values)
-    warn_of(folder, converted.notes)
-    root, tensors = name_tensors(folder, converted.root, pieces)
-    return tensors, with_tree(folder, {}, root)
-
-
-def _unpickled(folder: str, key: str, pickled: io.BytesIO) -> Any:
-    """The value that the planner has just pickled, in this process and from a live object."""
-    try:
-        return torch.load(io.BytesIO(pickled.getvalue()), map_location="cpu", weights_only=False)
-    except Exception as error:
-        cause = f"the planner gave bytes for {key!r} that torch.load cannot read"
-        raise refusal("unsupported", folder, cause, _USE_STOCK_WRITER) from error
-
-
-def _result(file: ListedFile, item: WriteItem, data: Any) -> storage.WriteResult:
-    if item.tensor_data is None:
-        return storage.WriteResult(item.index, len(data.getbuffer()), _Written(file, None))
-    # A planner may cast a tensor as it hands it over, so the planned type can be wrong.
-    return storage.WriteResult(item.index, data.nbytes, _Written(file, type_name(data.dtype)))
 
 
 def _manifest(
@@ -260,7 +211,7 @@ def _paths(folder: str, planner_data: Any) -> dict[str, Steps]:
     if isinstance(planner_data, dict) and all(map(_is_path, planner_data.values())):
         return planner_data
     cause = "the planner keeps data of its own, which a manifest cannot hold"
-    raise refusal("unsupported", folder, cause, _USE_STOCK_WRITER)
+    raise refusal("unsupported", folder, cause, USE_STOCK_WRITER)
 
 
 def _is_path(steps: Any) -> bool:

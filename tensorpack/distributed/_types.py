@@ -5,7 +5,6 @@ from typing import Any
 import torch
 
 from tensorpack._base.errors import refusal
-from tensorpack._formats.dcp.items import Item
 from tensorpack._formats.pytorch.storages import dtype_for
 
 
@@ -13,10 +12,10 @@ def type_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def torch_dtype(file: str, item: Item) -> torch.dtype:
-    dtype = vars(torch).get(item.torch_type or "")  # `getattr` would import a module of that name
+def torch_dtype(file: str, key: str, name: str) -> torch.dtype:
+    dtype = vars(torch).get(name)  # `getattr` would import a module of that name
     if not isinstance(dtype, torch.dtype):
-        cause = f"{item.key!r:.200} has the type {item.torch_type!r:.80}, which this PyTorch lacks"
+        cause = f"{key!r:.200} has the type {name!r:.80}, which this PyTorch lacks"
         raise refusal("cannot_represent", file, cause, "Upgrade PyTorch, or use tensorpack.load.")
     return dtype
 

@@ -12,8 +12,9 @@ import torch.distributed.checkpoint as dcp
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, StateDictType, fully_shard
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
+from torch.testing._internal.two_tensor import TwoTensor
 
 from tensorpack._io.local import LocalInput
 from tensorpack._io.output import Output
@@ -160,3 +161,42 @@ def save_with_cached_plans(rank, folder):
         dcp.save(table(version, Shard(0)), storage_writer=StorageWriter(folder), planner=planner)
         listings.append(set(os.listdir(folder)))
     return listings
+
+
+def fsdp1_resumes(rank, folder):
+    """Whether FSDP1's sharded state, saved in the background, comes back into another model."""
+
+    def wrapped(seed):
+        torch.manual_seed(seed)
+        model = FullyShardedDataParallel(nn.Linear(6, 12), device_id=torch.device("cpu"))
+        FullyShardedDataParallel.set_state_dict_type(model, StateDictType.SHARDED_STATE_DICT)
+        return model
+
+    saved, loaded = wrapped(0), wrapped(1)
+    dcp.async_save(saved.state_dict(), storage_writer=StorageWriter(folder)).result()
+    state = loaded.state_dict()
+    dcp.load(state, storage_reader=StorageReader(folder))
+    loaded.load_state_dict(state)
+    return torch.equal(saved(torch.ones(6)), loaded(torch.ones(6)))
+
+
+def _in_parts(values):
+    """A DTensor whose own piece is two tensors, as a quantized weight is."""
+    own = values.chunk(dist.get_world_size())[dist.get_rank()]
+    return DTensor.from_local(TwoTensor(own.clone(), -own), _mesh(), [Shard(0)], run_check=False)
+
+
+def save_in_parts(rank, folder):
+    state = {"w": _in_parts(torch.arange(12.0))}
+    dcp.save(state, storage_writer=StorageWriter(folder / "ours"))
+    dcp.save(state, checkpoint_id=folder / "stock")
+
+
+def load_in_parts(rank, folder):
+    parts = []
+    for name in ("ours", "stock"):
+        state = {"w": _in_parts(torch.zeros(12))}
+        dcp.load(state, storage_reader=StorageReader(folder / name))
+        own = state["w"].to_local()
+        parts.append((own.a.tolist(), own.b.tolist()))
+    return parts

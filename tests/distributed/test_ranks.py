@@ -15,6 +15,7 @@ MANIFEST = "dcp-manifest.tpk"
 TABLE = np.arange(1536 * 1024, dtype=np.float32).reshape(1536, 1024)
 # Each checkpoint of two ranks, and how the three ranks that resume it hold the model.
 RESUMES = [("rows", "columns"), ("rows", "ddp"), ("rows-async", "rows"), ("ddp", "rows")]
+RESUMES += [("rows-stock", "columns"), ("rows.tpk", "rows")]
 BREAKAGES = ["flipped", "cut", "missing", "swapped", "manifest"]
 
 
@@ -35,12 +36,13 @@ def trained(scenarios, folder):
 
 @pytest.fixture(scope="module")
 def resumed(scenarios, folder, trained):
+    tensorpack.pack(folder / "rows", folder / "rows.tpk", tree=True)
     return run_ranks(3, scenarios.resume, folder, RESUMES)
 
 
 @pytest.mark.parametrize(("name", "wrapping"), RESUMES)
 def test_three_ranks_resume_the_run_of_two(name, wrapping, trained, resumed):
-    expected = trained[name.removesuffix("-async")]
+    expected = trained[name.removesuffix(".tpk").partition("-")[0]]
     for results in resumed:
         np.testing.assert_equal(results[name, wrapping]["saved"], expected["saved"])
         # Averaging three gradients rounds in another way than averaging two.
@@ -97,7 +99,7 @@ def test_every_rank_hears_which_file_is_broken(how, tables):
 
 def test_ranks_that_find_different_checkpoints_load_neither(tables):
     for results in tables[1]:
-        assert "the ranks found different manifests" in results["failures"]["mixed"]
+        assert "the ranks found different checkpoints" in results["failures"]["mixed"]
 
 
 @pytest.fixture
@@ -131,3 +133,16 @@ def test_a_killed_rank_leaves_the_older_checkpoint(victim, file_start, scenarios
     assert len(first) == len(second) == 3
     assert left_behind & first == first & second == {MANIFEST}
     assert_holds_version(older, 4)
+
+
+def test_fsdp1_resumes_from_a_save_in_the_background(scenarios, tmp_path):
+    assert run_ranks(2, scenarios.fsdp1_resumes, tmp_path) == [True, True]
+
+
+def test_pieces_that_are_several_tensors_are_cut_anew(scenarios, tmp_path):
+    run_ranks(2, scenarios.save_in_parts, tmp_path)
+    for rank, parts in enumerate(run_ranks(3, scenarios.load_in_parts, tmp_path)):
+        own = np.arange(4.0) + 4 * rank
+        assert parts == [(own.tolist(), (-own).tolist())] * 2
+    with pytest.warns(tensorpack.TensorPackWarning, match="TwoTensor"):
+        assert list(tensorpack.restore(tmp_path / "ours")["w"]) == ["[0:6]", "[6:12]"]

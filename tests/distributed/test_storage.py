@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import weakref
 from argparse import Namespace
 from collections import Counter
 from contextlib import suppress
@@ -13,6 +14,8 @@ import pytest
 
 import tensorpack
 from tests.support import all_facts, refused
+from tests.values.same import assert_same
+from tests.values.test_training_values import Task
 
 pytestmark = [
     pytest.mark.torch,
@@ -331,3 +334,81 @@ def test_an_asynchronous_save_takes_a_computed_tensor_inside_an_object(torch, dc
     writer = tensorpack.distributed.StorageWriter(tmp_path)
     dcp.async_save({"log": Namespace(loss=loss)}, storage_writer=writer).result()
     assert tensorpack.restore(tmp_path, classes=[Namespace])["log"].loss.item() == 4
+
+
+# Whatever torch's own storage takes, and a job that changes over from it.
+
+
+def varied_state(torch, seed):
+    torch.manual_seed(seed)
+    layers = torch.nn.Sequential(torch.nn.Linear(3, 2))
+    return {
+        "model": torch.ao.quantization.quantize_dynamic(layers).state_dict(),
+        "integers": torch.quantize_per_tensor(torch.randn(3), 0.1 * (seed + 1), seed, torch.qint8),
+        "groups": [{"betas": (0.9, seed), "params": [0, seed]}, torch.randn(2)],
+        "loader": {"stream": io.BytesIO(bytes([seed])), "seen": np.full(2, seed)},
+        "generator": torch.Generator().manual_seed(seed),
+        "task": list(Task)[seed],
+    }
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:torch")
+@pytest.mark.parametrize("way", ["ours", "async", "stock", "one .tpk", "one .pt"])
+def test_the_reader_loads_a_varied_state_from(way, torch, dcp, save, load, tmp_path):
+    state = varied_state(torch, 0)
+    path = tmp_path / "saved"
+    writer = tensorpack.distributed.StorageWriter(path)
+    {
+        "ours": lambda: save(state, path),
+        "async": lambda: dcp.async_save(state, storage_writer=writer, no_dist=True).result(),
+        "stock": lambda: dcp.save(state, checkpoint_id=path),
+        "one .tpk": lambda: tensorpack.save(path, state),
+        "one .pt": lambda: torch.save(state, path),
+    }[way]()
+    assert_same(load(varied_state(torch, 1), path, classes=[Task]), state)
+
+
+def test_the_reader_takes_a_flat_files_metadata_for_its_plain_values(torch, load, tmp_path):
+    tensorpack.write(tmp_path / "a.tpk", {"model.w": np.ones(2)}, metadata={"step": 7})
+    state = load({"model": {"w": torch.zeros(2)}, "step": 0}, tmp_path / "a.tpk")
+    assert (state["model"]["w"].tolist(), state["step"]) == ([1, 1], 7)
+
+
+def test_the_reader_turns_a_linear_weight_as_load_model_does(torch, load, tmp_path):
+    attrs = {"layer": "linear", "role": "weight", "in_out": True, "recovered_name": True}
+    weight = np.array([[1, 2], [3, 4]], "f4")
+    tensorpack.write(tmp_path / "a.tpk", {"weight": weight}, attrs={"weight": attrs})
+    state = load({"weight": torch.zeros(2, 2)}, tmp_path / "a.tpk")
+    assert state["weight"].tolist() == [[1, 3], [2, 4]]
+
+
+@pytest.fixture
+def halving(torch, dcp):
+    """A planner that casts each tensor, and counts how many of its copies are alive at once."""
+
+    class Halving(dcp.DefaultSavePlanner):
+        def __init__(self):
+            super().__init__()
+            self.alive = weakref.WeakSet()
+            self.counts = []
+
+        def resolve_data(self, item):
+            half = super().resolve_data(item).to(torch.bfloat16)
+            self.alive.add(half.untyped_storage())
+            self.counts.append(len(self.alive))
+            return half
+
+    return Halving()
+
+
+def test_each_item_is_resolved_once_and_its_copy_is_not_held(torch, save, halving, tmp_path):
+    save({f"w{n}": torch.full((99,), n) for n in range(8)}, planner=halving)
+    assert halving.counts == [1] * 8
+    assert [w.tolist() for w in tensorpack.load(tmp_path).values()] == [[n] * 99 for n in range(8)]
+
+
+def test_a_stock_folder_of_cast_pieces_is_not_called_damaged(torch, dcp, load, halving, tmp_path):
+    dcp.save({"w": torch.ones(2)}, checkpoint_id=tmp_path, planner=halving)
+    tensorpack.verify(tmp_path)
+    assert tensorpack.load(tmp_path)["w"].dtype.name == "bfloat16"
+    assert load({"w": torch.zeros(2)})["w"].tolist() == [1, 1]

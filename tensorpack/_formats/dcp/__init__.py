@@ -17,7 +17,14 @@ from typing import Any
 from tensorpack._base.signatures import resembles_tpk
 from tensorpack._formats._shared.stored_nodes import describe_node
 from tensorpack._formats.dcp import stock
-from tensorpack._formats.dcp.items import Item, check_no_overlap, nested, whole_tensor
+from tensorpack._formats.dcp.items import (
+    Item,
+    check_no_overlap,
+    joined_parts,
+    nested,
+    piece_name,
+    whole_tensor,
+)
 from tensorpack._formats.dcp.keys import mend_keys
 from tensorpack._formats.dcp.manifest import Manifest, RankFile, read_manifest
 from tensorpack._formats.table import Abilities
@@ -75,7 +82,7 @@ def _verify_checked(source: Source) -> None:
         for number, file_number in enumerate(item.files.tolist()):
             if item.torch_type is None:
                 files[file_number].value(item.key)
-            else:
+            elif files[file_number].piece_in_parts(item, number) is None:
                 files[file_number].piece(item, number)
 
 
@@ -89,10 +96,19 @@ def _value(source: Source, files: list[RankFile], item: Item) -> Any:
         file: RankFile = files[item.files.item(number)]
         return file.piece(item, number)
 
-    if item.torch_type is not None:
+    homes: list[RankFile] = [files[number] for number in item.files.tolist()]
+    if item.torch_type is None:
+        return _stored_value(source, homes[0], homes[0].value(item.key))
+    if not homes or homes[0].piece_in_parts(item, 0) is None:
         return whole_tensor(source, item, piece)
-    file = files[item.files.item(0)]
-    stored = file.value(item.key)
+    names = map(partial(piece_name, item.key), item.starts.tolist(), item.sizes.tolist())
+    pieces = zip(homes, names, strict=True)
+    return joined_parts(
+        item, [_stored_value(source, file, file.value(name)) for file, name in pieces]
+    )
+
+
+def _stored_value(source: Source, file: RankFile, stored: TreeNode) -> Any:
     # Many values may share one large part, which is then copied for each of them.
     source.count_output(_BYTES_FOR_A_NODE * len(all_nodes(stored)))
     node = replace_tensors(stored, partial(_with_lazy_tensor, file))

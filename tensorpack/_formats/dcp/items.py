@@ -1,6 +1,6 @@
 """The items of a distributed checkpoint, and the nested state that they came from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeAlias
@@ -46,6 +46,27 @@ class Item:
     @cached_property
     def sizes(self) -> Array:
         return self.pieces[:, 1 + len(self.shape) :]
+
+
+def piece_name(key: str, start: Sequence[int], sizes: Sequence[int]) -> str:
+    """The name of a piece in its rank's file.
+
+    >>> piece_name("model.weight", (4, 0), (2, 3))
+    'model.weight[4:6,0:3]'
+    """
+    ranges = (f"{at}:{at + size}" for at, size in zip(start, sizes, strict=True))
+    return f"{key}[{','.join(ranges)}]"
+
+
+def joined_parts(item: Item, pieces: Sequence[Any]) -> Any:
+    """The vertex of a tensor whose pieces are each several tensors.
+
+    Only the tensor's class could join such pieces, so several stay apart, under their ranges.
+    """
+    if len(pieces) == 1:
+        return pieces[0]
+    names = map(partial(piece_name, ""), item.starts.tolist(), item.sizes.tolist())
+    return Branch(list(map(Edge, names, pieces)))
 
 
 def whole_tensor(source: Source, item: Item, piece: Callable[[int], Tensor]) -> Any:

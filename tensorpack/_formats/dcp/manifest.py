@@ -1,7 +1,6 @@
 """The files of a checkpoint: each rank's, and the manifest. docs/distributed.md defines them."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import TensorPackError, refusal
-from tensorpack._formats.dcp.items import Item, Steps
+from tensorpack._formats.dcp.items import Item, Steps, piece_name
 from tensorpack._formats.model_path import REPLACED_STOCK_KEY
 from tensorpack._formats.pytorch.storages import dtype_for
 from tensorpack._io.input import Input
@@ -41,16 +40,6 @@ def new_file_name(rank: int) -> str:
     return f"rank-{rank:05}-{os.urandom(8).hex()}.tpk"
 
 
-def piece_name(key: str, start: Sequence[int], sizes: Sequence[int]) -> str:
-    """The name of a piece in its rank's file.
-
-    >>> piece_name("model.weight", (4, 0), (2, 3))
-    'model.weight[4:6,0:3]'
-    """
-    ranges = (f"{at}:{at + size}" for at, size in zip(start, sizes, strict=True))
-    return f"{key}[{','.join(ranges)}]"
-
-
 def listing_of(name: str, file: Input) -> ListedFile:
     """The manifest's row for a sound .tpk."""
     return ListedFile(name, file.size, HEADER.parse(file.head(HEADER_SIZE)).header_crc)
@@ -77,6 +66,13 @@ class RankFile:
         if tensor.shape != sizes or tensor.dtype is not dtype_for(item.torch_type or ""):
             raise self._lacks(name)
         return tensor
+
+    def piece_in_parts(self, item: Item, number: int) -> TreeNode | None:
+        """The node of a piece that is several tensors, as a quantized one is, or else None."""
+        if not self._values:
+            return None
+        start, sizes = item.starts[number].tolist(), item.sizes[number].tolist()
+        return self._values.get(piece_name(item.key, start, sizes))
 
     def value(self, key: str) -> TreeNode:
         """The node of a plain value, which may name tensors of this file."""

@@ -6,7 +6,7 @@ Each range is a whole file of `torch.save`, and so a zip with CRCs, which torch 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -23,7 +23,14 @@ from tensorpack._formats._shared.unpickling.records import (
     pairs_of,
 )
 from tensorpack._formats._shared.zip import open_only_archive
-from tensorpack._formats.dcp.items import Item, Steps, check_no_overlap, nested, whole_tensor
+from tensorpack._formats.dcp.items import (
+    Item,
+    Steps,
+    check_no_overlap,
+    joined_parts,
+    nested,
+    whole_tensor,
+)
 from tensorpack._formats.pytorch import dense, zipped
 from tensorpack._formats.pytorch.describe import add_value
 from tensorpack._formats.pytorch.storages import checked_count, dtype_for
@@ -34,7 +41,6 @@ from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.pieces import misfit
 
 _METADATA_CLASS = "checkpoint.metadata.Metadata"  # the package around it has moved
-_QUANTIZED_TYPES = ("qint", "quint")
 _PIECES_KEPT_OPEN = 4096
 _BYTES_FOR_A_PIECE = 1000  # roughly, in memory
 _COPY_AGAIN = "Copy the checkpoint's folder again."
@@ -72,9 +78,14 @@ def read(source: Source) -> None:
         return open_piece(file, item.key, item.torch_type, tuple(item.sizes[number].tolist()))
 
     def value(item: Item) -> Any:
-        if _is_saved_whole(item):
-            return _saved_value(source, listing.ranges[item.files.item(0)], item.key)
-        return whole_tensor(source, item, partial(piece, item))
+        files = [listing.ranges[position] for position in item.files.tolist()]
+        if item.torch_type is None:
+            return _saved_value(source, files[0], item.key)
+        torch_type = _stored_type(source, listing, item)
+        if torch_type is None:
+            return joined_parts(item, [_saved_value(source, file, item.key) for file in files])
+        stored = replace(item, torch_type=torch_type)
+        return whole_tensor(source, stored, partial(piece, stored))
 
     add_value(source, "", nested(source, ((item, value(item)) for item in listing.items)))
 
@@ -84,31 +95,44 @@ def verify(source: Source) -> None:
     listing = _read_listing(source)
     check_no_overlap(source, listing.items)
     for item in listing.items:
+        torch_type = item.torch_type and _stored_type(source, listing, item)
         for position, sizes in zip(item.files.tolist(), item.sizes.tolist(), strict=True):
             file = listing.ranges[position]
-            if item.torch_type is None or _is_saved_whole(item):
+            if torch_type is None:
                 _saved_value(source, file, item.key)
             else:
-                _open_piece(source, file, item.key, item.torch_type, tuple(sizes))
+                _open_piece(source, file, item.key, torch_type, tuple(sizes))
 
 
-def _is_saved_whole(item: Item) -> bool:
-    """Whether an item is read as `torch.save` wrote it: a plain value, or a quantized tensor."""
-    if item.torch_type is None:
-        return True
-    return item.torch_type.startswith(_QUANTIZED_TYPES) and len(item.pieces) == 1
+def _stored_type(source: Source, listing: _Listing, item: Item) -> str | None:
+    """The type of a tensor's pieces, or None if each is several tensors, as a quantized one is.
+
+    A planner may cast a tensor as it hands it over, and `.metadata` then has the type from before.
+    """
+    if not len(item.pieces):
+        return item.torch_type
+    file = listing.ranges[item.files.item(0)]
+    try:
+        record = _saved_value(source, file, item.key, verify=False).edges[0].child
+        with _blaming(file, item.key):
+            return dense.element_type(Source(file, source.options), record)
+    except TensorPackError as error:
+        if error.code != "damaged_tensor":
+            raise
+        return item.torch_type  # Reading its values raises the damage, which blocks no other item.
 
 
-def _saved_value(source: Source, file: _Range, key: str) -> Branch:
-    """What `torch.save` wrote to a range, with its CRCs checked."""
+def _saved_value(source: Source, file: _Range, key: str, verify: bool = True) -> Branch:
+    """What `torch.save` wrote to a range, by default with all its CRCs checked."""
     with _blaming(file, key):
         # A source of its own names the range's file in errors, and is freed with the value.
         archive = open_only_archive(Source(file, source.options), file)
         if archive is None or zipped.top_folder(archive) is None:
             raise ValueError("it is not what torch.save writes")
         saved = zipped.SavedZip(archive)
-        for member in archive.members.values():
-            member.verify()
+        if verify:
+            for member in archive.members.values():
+                member.verify()
         return saved.content()
 
 
@@ -117,7 +141,9 @@ def _open_piece(source: Source, file: _Range, key: str, torch_type: str, sizes: 
     with _blaming(file, key):
         tensor = dense.stored_elements(Source(file, source.options), record)
         if tensor.shape != sizes or tensor.dtype is not dtype_for(torch_type):
-            raise ValueError("a piece has another type or shape than .metadata gives it")
+            raise ValueError(
+                "a piece has another type than the first, or another shape than is listed"
+            )
     return tensor
 
 
