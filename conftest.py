@@ -14,11 +14,12 @@ import tensorpack
 ROOT = Path(__file__).parent
 EXAMPLE_MODEL = ROOT / "fixtures/sources/onnx/torch_export_legacy_grouped_conv.onnx"
 TORCH_MODULES = (ROOT / "tensorpack/torch", ROOT / "tensorpack/distributed")
-OPT_IN_MARKERS = ("torch", "network", "large")
+OPT_IN_MARKERS = ("torch", "training", "network", "large")
 
 # Every test is in exactly one part, and noxfile.py has a session for each part. A test with the
 # `large` marker is in "large". Any other test goes by its path, and "core" takes the rest.
 PART_OF_PATH = {
+    "tensorpack/lightning.py": "training",
     "tensorpack": "docs",
     "tests/test_docs.py": "docs",
     "tests/test_spec.py": "docs",
@@ -26,6 +27,7 @@ PART_OF_PATH = {
     "tests/layouts": "formats",
     "tests/matlab": "matlab",
     "tests/c": "c",
+    "tests/training": "training",
 }
 PARTS = sorted({"core", "large", *PART_OF_PATH.values()})
 
@@ -113,6 +115,9 @@ def pytest_ignore_collect(collection_path, config):
     """Avoid importing a file whose tests cannot be chosen. None leaves the choice to pytest."""
     if collection_path in TORCH_MODULES and not config.option.everything:
         return True
+    wants_training = config.option.everything and config.option.part in (None, "training")
+    if _part_of_path(collection_path) == "training" and not wants_training:
+        return True  # These import Lightning, JAX and the like at their tops.
     is_module = collection_path.suffix == ".py" and collection_path.is_relative_to(ROOT / "tests")
     if is_module and not collection_path.name.startswith("test_"):
         return True  # A helper has no docstring examples, and may import what is not installed.
@@ -127,6 +132,8 @@ def pytest_itemcollected(item):
     # A docstring's example cannot carry a marker itself.
     if any(map(item.path.is_relative_to, TORCH_MODULES)):
         item.add_marker("torch")
+    if _part_of_path(item.path) == "training":
+        item.add_marker("training")
 
 
 def _is_chosen(item, config):

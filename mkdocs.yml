@@ -56,6 +56,7 @@ nav:
   - Python:
       - Reading and writing: python.md
       - Checkpoints: checkpoints.md
+      - Training runs: training.md
       - Distributed checkpoints: distributed.md
       - PyTorch models: torch.md
       - Datasets: datasets.md

@@ -133,6 +133,13 @@ def docs(session):
 
 
 @nox.session
+def training(session):
+    """Resume real runs of Lightning, Flax, torchao and transformers."""
+    install(session, "test", "test-torch", "test-training")
+    run_part(session, "training")
+
+
+@nox.session
 def large(session):
     """Run the tests that need gigabytes, one at a time."""
     install(session, "test", "test-torch")

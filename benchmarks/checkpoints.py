@@ -1,6 +1,7 @@
 """The races of `save` and `restore` against torch's own, on GPT-2 with Adam's state."""
 
 import os
+import shutil
 from collections import OrderedDict
 from collections.abc import Iterator
 from functools import partial
@@ -67,6 +68,27 @@ def checkpoint(folder: Path, scale: float) -> Iterator[tuple[str, list[Entrant]]
         Entrant("clone each tensor", "copies", _copy_values, clear, given=given),
     ]
     yield "Checkpoint: save in the background", entrants
+
+    def after_a_first_save() -> tuple[tensorpack.Checkpoints, dict]:
+        state = given()
+        run = tensorpack.Checkpoints(folder / "run", keep=1)
+        run.save(0, state).result()
+        return run, state
+
+    def save_again(run_and_state: tuple[tensorpack.Checkpoints, dict]) -> object:
+        run, state = run_and_state
+        return run.save(1, state)
+
+    def clear_run() -> None:
+        shutil.rmtree(folder / "run", ignore_errors=True)
+        clear()
+
+    entrants = [
+        Entrant("tensorpack", "until it returns", save_again, clear_run, given=after_a_first_save),
+        Entrant("clone each tensor", "copies", _copy_values, clear_run, given=given),
+    ]
+    yield "Checkpoint: a later save by Checkpoints", entrants
+    clear_run()
 
     forked(save, given)
     forked(torch_save, given)

@@ -40,6 +40,7 @@ TARGETS = [
     ("Checkpoint: save", "tensorpack", "torch", 2),
     ("Checkpoint: restore", "tensorpack", "torch", 2),
     ("Checkpoint: save in the background", "tensorpack", "clone each tensor", 1 / 1.3),
+    ("Checkpoint: a later save by Checkpoints", "tensorpack", "clone each tensor", 2.5),
     ("Checkpoint: update one tensor", "tensorpack", "cp, sync", 1 / 1.3),
     ("Checkpoint: restore only the epoch", "tensorpack", "torch.load(mmap=True)", 2),
     ("100,000 small dicts: save", "tensorpack", "torch", 0.5),

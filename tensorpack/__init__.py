@@ -4,7 +4,7 @@
 >>> tensorpack.read("out.tpk")["conv2.weight"].shape
 (6, 2, 3, 3)
 
-This module, `tensorpack.torch`, `tensorpack.dask` and `tensorpack.distributed` are public.
+This module is public, and so are its modules `torch`, `lightning`, `dask` and `distributed`.
 docs/architecture.md shows how the private packages fit together.
 """
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tensorpack._analysis.doctor import doctor
     from tensorpack._analysis.show import show
     from tensorpack._analysis.stats import stats
+    from tensorpack._api.checkpoints import Checkpoints
     from tensorpack._api.conversion import Report
     from tensorpack._api.dataset import Dataset, numpy_collate
     from tensorpack._api.info import info
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from tensorpack._tpk.reading.tpk_file import TensorInfo
 
 __all__ = [
+    "Checkpoints",
     "Dataset",
     "Note",
     "Reader",
@@ -64,6 +66,7 @@ __all__ = [
 
 # Each name's module is imported on first use, so a program pays only for what it calls.
 _HOMES = {
+    "Checkpoints": "_api.checkpoints",
     "Dataset": "_api.dataset",
     "Note": "_base.notes",
     "Reader": "_api.read",
@@ -90,7 +93,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("torch", "dask", "distributed"):
+        if name in ("torch", "lightning", "dask", "distributed"):
             return _import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'tensorpack' has no attribute {name!r}")

@@ -59,6 +59,7 @@ def module_surface(module):
 def surface():
     yield from module_surface(tensorpack)
     yield from module_surface(import_module("tensorpack.dask"))
+    yield from module_surface(import_module("tensorpack.lightning"))
     for name in COMMANDS:
         for parameter in cli.get_command(None, name).params:
             for flag in parameter.opts:

@@ -42,7 +42,7 @@ jobs:
       matrix:
         include:
           - sessions: lint
-          - sessions: core formats docs
+          - sessions: core formats docs training
             packages: octave luajit lua5.4
           - sessions: matlab octave wheel
             packages: octave unzip
