@@ -72,12 +72,16 @@ nav:
   - Source formats:
       - sources/onnx.md
       - sources/pytorch.md
+      - sources/pt2.md
       - sources/safetensors.md
       - sources/numpy.md
       - sources/mat.md
       - sources/torch7.md
       - sources/keras.md
       - sources/tensorflow.md
+      - sources/tflite.md
+      - sources/tfjs.md
+      - sources/flax.md
       - sources/hdf5.md
       - sources/gguf.md
       - sources/mxnet.md

@@ -1,4 +1,4 @@
-"""The target for TensorFlow: the bytes are an index, and the samples' shards lie beside it.
+"""The target for TensorFlow: the bytes are an index or a graph, with the samples' shards beside it.
 
 Every checksum is taken to be right, or no edit would get past the first one.
 """
@@ -15,6 +15,7 @@ from tensorpack._source.source import Source, SourceOptions
 
 SAMPLES = Path(__file__).parent.parent / "fixtures/sources/tensorflow"
 FOLDERS = ("all_types", "sliced")  # Their shards have different endings.
+LARGEST_GRAPH = 20000
 SHARDS = {
     path.suffix: path.read_bytes()
     for folder in FOLDERS
@@ -24,6 +25,11 @@ SHARDS = {
 
 def seeds() -> list[bytes]:
     return [path.read_bytes() for folder in FOLDERS for path in (SAMPLES / folder).glob("*.index")]
+
+
+def graph_seeds() -> list[bytes]:
+    graphs = [path.read_bytes() for path in sorted(SAMPLES.rglob("*.pb"))]
+    return [graph for graph in graphs if 0 < len(graph) <= LARGEST_GRAPH]
 
 
 def _open_shard(source: Source, name: str) -> ObjectInput:

@@ -4,7 +4,7 @@ import io
 from contextlib import suppress
 from pathlib import Path
 
-from fuzz import checkpoints, distributed, dumps, hdf5_edits, layouts, tree
+from fuzz import checkpoints, distributed, dumps, hdf5_edits, layouts, pt2, tfjs, tree
 from fuzz.reading import read_all, reseal
 from tensorpack import TensorPackError, pack, read, verify
 from tensorpack._formats.opening import open_source
@@ -43,6 +43,9 @@ OTHER_TARGETS = {
     "raw": (dumps.raw_seeds, dumps.exercise_raw),
     "doctor": (dumps.doctor_seeds, dumps.exercise_doctor),
     "tensorflow": (checkpoints.seeds, checkpoints.exercise),
+    "graph": (checkpoints.graph_seeds, checkpoints.exercise),  # frozen, or of a SavedModel
+    "tfjs": (tfjs.seeds, tfjs.exercise),
+    "pt2": (pt2.seeds, pt2.exercise),
     "hdf5": (hdf5_edits.seeds, hdf5_edits.exercise),  # with Keras and Octave
     "dcp": (distributed.seeds, distributed.exercise),
     "layouts": (layouts.seeds, layouts.exercise),

@@ -4,21 +4,34 @@ import cmath
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import numpy as np
 
 from tensorpack._analysis.plain import plain_values
 from tensorpack._analysis.values import to_real
 from tensorpack._base.dtypes import STRING, Array
+from tensorpack._base.notes import Topic, summarize, warn_of
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import Shape, Tensor, element_chunks, is_constant
+from tensorpack._tensor.transforms.gguf_blocks import (
+    block_type_of,
+    blocks_as_floats,
+    problem_with_blocks,
+    value_shape,
+)
 from tensorpack._tensor.transforms.names import aliases, matching, one_name_each
 
 # The square of a double overflows above 2**512, and loses its digits below 2**-511. Values whose
 # exponent is beyond this one, which leaves room for their sum, are scaled before they are squared.
 _LARGEST_SAFE_EXPONENT = 300
+_UNEXAMINED = Topic(
+    "left_out",
+    "Did not examine 1 quantized tensor, whose blocks only the extra 'gguf' might decode",
+    "Did not examine {count} quantized tensors, whose blocks only the extra 'gguf' might decode",
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,7 @@ class TensorStats:
     inf: int = 0
     first_nan: Shape | None = None  # the index of the first NaN, in row-major order
     first_inf: Shape | None = None
+    examined: bool = True  # False for GGUF's blocks that cannot be decoded, which have no figures
 
 
 @dataclass(frozen=True)
@@ -78,7 +92,10 @@ def stats(
             plain = {path: value for path, value in plain.items() if path in chosen}
         else:
             tensors = one_name_each(source.tensors)
-        summaries = _summarize_each(tensors)
+        summaries = _summarize_each(source.name, tensors)
+
+    unexamined = [summary.name for summary in summaries if not summary.examined]
+    warn_of(source.name, summarize(_UNEXAMINED, unexamined))
     floats = {path: value for path, value in plain.items() if isinstance(value, float | complex)}
     plain_nan = tuple(path for path, value in floats.items() if cmath.isnan(value))
     plain_inf = tuple(path for path, value in floats.items() if cmath.isinf(value))
@@ -95,7 +112,7 @@ def _chosen_tensors(source: Source, names: set[str]) -> Mapping[str, Tensor]:
     return source.chosen([name for name in one_name_each(source.listed) if name in chosen])
 
 
-def _summarize_each(tensors: Mapping[str, Tensor]) -> tuple[TensorStats, ...]:
+def _summarize_each(file: str, tensors: Mapping[str, Tensor]) -> tuple[TensorStats, ...]:
     """The figures of each tensor. Tied tensors are read only once."""
     by_tie: dict[Hashable, TensorStats] = {}
     summaries = []
@@ -103,11 +120,22 @@ def _summarize_each(tensors: Mapping[str, Tensor]) -> tuple[TensorStats, ...]:
         if tensor.tie in by_tie:
             summary = replace(by_tie[tensor.tie], name=name, constant=is_constant(tensor.attrs))
         else:
-            summary = tensor_stats(name, tensor)
+            summary = _stats_of_values(file, name, tensor)
         if tensor.tie is not None:
             by_tie[tensor.tie] = summary
         summaries.append(summary)
     return tuple(summaries)
+
+
+def _stats_of_values(file: str, name: str, tensor: Tensor) -> TensorStats:
+    """The bytes of GGUF's blocks are no values, and would hide a NaN."""
+    block = block_type_of(tensor)
+    if block is None:
+        return tensor_stats(name, tensor)
+    if find_spec("gguf") and problem_with_blocks(file, tensor, block) is None:
+        return replace(tensor_stats(name, blocks_as_floats(tensor, block)), dtype=block.name)
+    shape = value_shape(tensor.shape, tensor.attrs)
+    return TensorStats(name, block.name, shape, is_constant(tensor.attrs), examined=False)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What `pack` and `unpack` share: their report, and their care for old files and for sources."""
 
 import errno
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -15,6 +16,7 @@ from tensorpack._io.locate import open_input
 from tensorpack._io.target import Target
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor, is_constant
+from tensorpack._tensor.transforms.gguf_blocks import value_shape
 from tensorpack._tensor.transforms.names import one_name_each, ties
 
 
@@ -44,7 +46,8 @@ def count(tensors: Mapping[str, Tensor]) -> tuple[int, int]:
     named = one_name_each(tensors)
     learned = {name: tensor for name, tensor in named.items() if not is_constant(tensor.attrs)}
     second_names = ties(learned)
-    parameters = sum(tensor.size for name, tensor in learned.items() if name not in second_names)
+    distinct = (tensor for name, tensor in learned.items() if name not in second_names)
+    parameters = sum(math.prod(value_shape(tensor.shape, tensor.attrs)) for tensor in distinct)
     return len(named), parameters
 
 

@@ -15,6 +15,7 @@ from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import AttrValue, ByteOrder, Order, Shape, Tensors, is_constant
+from tensorpack._tensor.transforms.gguf_blocks import value_shape
 from tensorpack._tensor.transforms.names import aliases, one_name_each, ties
 from tensorpack._tpk.reading.tpk_file import TensorInfo
 from tensorpack._tpk.tree.labels import WITH_LISTED_CLASS
@@ -99,7 +100,7 @@ def _entries(source: Source, infos: Mapping[str, TensorInfo]) -> tuple[Listed, .
 def _parameter_count(listed: tuple[Listed, ...]) -> int:
     """The elements of all but a graph's constants, with tied tensors once, as `Report` counts."""
     size_by_first_name = {
-        tensor.tied_to or tensor.name: math.prod(tensor.shape)
+        tensor.tied_to or tensor.name: math.prod(value_shape(tensor.shape, tensor.attrs))
         for tensor in listed
         if not is_constant(tensor.attrs)
     }

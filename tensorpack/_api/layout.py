@@ -10,7 +10,7 @@ from tensorpack._tensor.core import Shape, Tensors
 if TYPE_CHECKING:
     from tensorpack._tensor.transforms.torch_layout.state_dict import StateDict
 
-PYTORCH_FORMATS = ("pytorch", "safetensors")  # whose users expect nn.Linear's orientation
+PYTORCH_FORMATS = ("pytorch", "pt2", "safetensors")  # whose users expect nn.Linear's orientation
 
 
 @dataclass(frozen=True)

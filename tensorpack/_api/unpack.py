@@ -1,6 +1,7 @@
 """`unpack`: a .tpk, or any source, to another tool's format."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -194,10 +195,14 @@ def _without_attributes(tensors: Tensors) -> list[Note]:
     return summarize(_WITHOUT_ATTRIBUTES, (name for name in tensors if tensors[name].attrs))
 
 
+# Any other .bin may be meant as a raw dump, but transformers gives these names to PyTorch's files.
+_PYTORCH_BIN = re.compile(r".*(pytorch_(lora_weights|model)|adapter_model).*\.bin")
+
+
 def _target_format(path: str, given: str | None) -> str:
     """The format to write: the one given, or the one that the path's extension stands for."""
     targets = [row for row in FORMATS.values() if row.target is not None]
-    extension = _extension(path)
+    extension = ".pt" if _PYTORCH_BIN.fullmatch(Path(path).name) else _extension(path)
     for row in targets:
         if row.name == given or (given is None and _is_written_under(row, extension)):
             return row.name

@@ -109,6 +109,8 @@ HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 # The magic may follow a user block, which is left to other programs.
 _HDF5 = rb"(.{512}|.{1024})?" + re.escape(HDF5_MAGIC)
 _KERAS_SHARD_INDEX = rb'\s*\{.*"weight_map".*\.weights\.h5"'
+_TFJS_KEYS = r'(modelTopology|weightsManifest|format"\s*:\s*"(graph|layers)-model"\s*,\s*"\w+)'
+_TFJS_MANIFEST = _OPTIONAL_BOM + rb'\s*\[\s*\{\s*"(paths|weights)"\s*:\s*\['
 # A map in MessagePack, and later the extension that holds an array's shape and its type's name.
 _FLAX = (
     rb"([\x81-\x8f]|\xde..)[\xa1-\xbf\xd9].*?(\xc7.|\xc8..|\xc9....|\xd8)\x01\x93[\x90-\x9f]"
@@ -118,9 +120,21 @@ _FLAX = (
 # Protocol buffers have no magic, so they are known by the tags of their first fields.
 _VARINT = rb"[\x80-\xff]{0,9}[\0-\x7f]"
 # A version, and then a message. In an ONNX model, the second field is text.
-_SAVED_MODEL = rb"\x08[\x01-\x09]\x12%s\n" % _VARINT
-# A node, with its name and one of the operations that graphs start with.
-_TENSORFLOW_GRAPH = rb"\n%s\n.[ -~]+\x12.(Placeholder|Const|NoOp|Variable)" % _VARINT
+SAVED_MODEL = Signature(
+    rb"\x08[\x01-\x09]\x12%s\n" % _VARINT,
+    "the graph of a TensorFlow SavedModel, or a Core ML model",
+    "tensorflow",
+)
+# A node, with its name and its operation.
+TENSORFLOW_GRAPH = Signature(
+    rb"\n%s\n%s[ -~]+\x12[\x02-\x40]_?[A-Z][A-Za-z]" % (_VARINT, _VARINT),
+    "a TensorFlow graph",
+    "tensorflow",
+)
+# The iteration, and the path of the network that was saved with it.
+_CAFFE_SOLVER = rb"\x08%s\x12%s[^\0-\x1f]*\.caffemodel" % (_VARINT, _VARINT)
+# The four sizes of a mean image, and its values.
+_CAFFE_BLOB = rb"\x08\x01\x10%s\x18%s\x20%s[\x2a\x2d]" % ((_VARINT,) * 3)
 _CAFFE = _any_of(
     # Perhaps a name and inputs, and then a layer in field 100.
     rb"(\n[\0-\x7f][ -~]*?)?(\x1a.\w+(\x20%s)*)*\xa2\x06%s\n.[ -~]" % (_VARINT, _VARINT),
@@ -160,16 +174,8 @@ SIGNATURES = (
     Signature(_HDF5, "an HDF5 file", "hdf5"),
     Signature(rb"GGUF", "a GGUF file", "gguf"),
     Signature(rb"lmgg|fmgg|tjgg", "a GGML file", advice="Convert it to GGUF with llama.cpp."),
-    Signature(
-        rb".{4}TFL3",
-        "a TensorFlow Lite model",
-        advice="Give the Keras model or the SavedModel that it came from, or convert it to ONNX.",
-    ),
-    Signature(
-        _FLAX,
-        "a Flax checkpoint",
-        advice="Pass what flax.serialization.msgpack_restore reads of it to tensorpack.write.",
-    ),
+    Signature(rb".{4}TFL3", "a TensorFlow Lite model", "tflite"),
+    Signature(_FLAX, "a Flax checkpoint", "flax"),
     Signature(rb".{4}ORTM", "an ONNX Runtime .ort model", advice="Give the .onnx it came from."),
     Signature(rb"\x1f\x8b\x08", "a gzip archive", advice=_EXTRACT),
     Signature(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "a bzip2 archive", advice=_EXTRACT),
@@ -184,6 +190,8 @@ SIGNATURES = (
         "a server's error message",
         advice="Download the file again from its direct link.",
     ),
+    Signature(_json_object_with(_TFJS_KEYS), "a TensorFlow.js model", "tfjs"),
+    Signature(_TFJS_MANIFEST, "the manifest of a TensorFlow.js model's weights", "tfjs"),
     Signature(_KERAS_SHARD_INDEX, "the index of a Keras model's shards", "keras"),
     Signature(_json_object_with("(weight_map|total_size)"), "a safetensors index", "safetensors"),
     Signature(
@@ -197,16 +205,10 @@ SIGNATURES = (
         "a TensorFlow checkpoint of the older, single-file kind",
         advice=OLD_CHECKPOINT_ADVICE,
     ),
-    Signature(
-        _SAVED_MODEL,
-        "the graph of a TensorFlow SavedModel, or a Core ML model",
-        advice="For a SavedModel, give its folder. Convert a Core ML model to ONNX.",
-    ),
-    Signature(
-        _TENSORFLOW_GRAPH,
-        "a TensorFlow graph",
-        advice="Give the checkpoint that it came from, or convert it to ONNX.",
-    ),
+    SAVED_MODEL,
+    TENSORFLOW_GRAPH,
+    Signature(_CAFFE_SOLVER, "the state of a solver of Caffe's", "caffe"),
+    Signature(_CAFFE_BLOB, "an array of Caffe's", "caffe"),
     Signature(_CAFFE, "a Caffe model", "caffe"),
     Signature(_ONNX_MODEL, "an ONNX model", "onnx"),
     Signature(_ONNX_TENSOR, "an ONNX tensor", "onnx"),

@@ -77,8 +77,8 @@ _SOURCE_FORMATS = [name for name in FORMATS if name != "raw"]
 def command(source: str, target: str, as_json: bool, **options: Any) -> None:
     """Convert a model or a file of tensors to a .tpk.
 
-    SOURCE is ONNX, Torch7, PyTorch, MXNet, Keras, TensorFlow, Caffe, safetensors, HDF5, .npy,
-    .npz, GGUF, MAT, a pickle or a .tpk.
+    SOURCE is ONNX, Torch7, PyTorch, .pt2, MXNet, Keras, TensorFlow (also Lite and .js), Flax,
+    Caffe, safetensors, HDF5, .npy, .npz, GGUF, MAT, a pickle or a .tpk.
     """
     with progress_bar("Packing") as progress:
         report = pack(source, target, progress=progress, **options)

@@ -73,7 +73,7 @@ def _table_row(tensor: TensorStats) -> tuple[str, ...]:
 
 
 def _print_verdict(file: str, tensors: Sequence[TensorStats]) -> None:
-    total = counted(len(tensors), "tensor")
+    total = counted(sum(tensor.examined for tensor in tensors), "tensor")
     affected = [tensor for tensor in tensors if _holds_non_finite(tensor)]
     if affected:
         output.say(f"{name_without_secrets(file)}: NaN or Inf in {len(affected):,} of {total}")

@@ -6,7 +6,7 @@ The block-quantized types are in `_tensor.transforms.gguf_blocks`.
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,17 @@ from tensorpack._formats.table import Abilities
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source
 from tensorpack._tensor.arrays import from_array
-from tensorpack._tensor.core import AttrValue, ByteOrder, Shape, Tensor, from_strings, stored
-from tensorpack._tensor.transforms.gguf_blocks import BLOCK_TYPES
+from tensorpack._tensor.axes import whole_numbers
+from tensorpack._tensor.core import (
+    AttrValue,
+    ByteOrder,
+    Shape,
+    Tensor,
+    from_strings,
+    stored,
+    unreadable,
+)
+from tensorpack._tensor.transforms.gguf_blocks import BLOCK_TYPES, value_shape
 from tensorpack._tpk.layout.attributes import as_value
 from tensorpack._tpk.layout.header import MAX_RANK
 
@@ -221,8 +230,8 @@ def _tensor(cursor: _Cursor, record: _Record, start: int) -> Tensor:
     block = _BLOCK_TYPES.get(record.type_code)
     if block is None:
         cause = f"tensor {record.name!r:.200} has type {record.type_code}, which is not known here"
-        advice = "Upgrade tensorpack, or convert the model to F16 with the program that made it."
-        raise refusal("unsupported", cursor.file.name, cause, advice)
+        advice = "Leave it out with --exclude, or convert it to F16 with the program that made it."
+        return unreadable(0, refusal("unsupported", cursor.file.name, cause, advice))
     if not record.shape or record.shape[-1] % block.values:
         raise cursor.damaged(f"the rows of {record.name!r:.200} are not whole {block.name} blocks")
     *leading_axes, row_length = record.shape
@@ -255,6 +264,7 @@ def _check_no_overlap(cursor: _Cursor, records: list[_Record], tensors: list[Ten
 _PART_NUMBER = "split.no"  # It counts from 0, and the number in a part's name from 1.
 _PART_COUNT = "split.count"
 _TENSOR_COUNT = "split.tensors.count"
+_TRUE_SHAPE = "comfy.gguf.orig_shape."  # and a tensor's name
 _FIRST_PART = re.compile(r"(?P<prefix>[^/\\]*)-00001-of-(?P<count>\d{5})\.gguf(\?.*)?\Z")
 
 _ONE_PART = Topic(
@@ -274,7 +284,7 @@ def read(source: Source) -> None:
     parts = [first, *_later_parts(source, first)]
     for part in parts:
         for name, tensor in part.tensors:
-            source.add(name, tensor)
+            source.add(name, _in_true_shape(tensor, first.metadata.get(_TRUE_SHAPE + name)))
 
     metadata = dict(first.metadata)
     for part in parts[1:]:
@@ -284,6 +294,16 @@ def read(source: Source) -> None:
             metadata.pop(key, None)
     for key, value in metadata.items():
         _add_metadata(source, key, value)
+
+
+def _in_true_shape(tensor: Tensor, stated: Any) -> Tensor:
+    """ComfyUI's converter cuts a tensor into rows of whole blocks, and records its true shape."""
+    shape = whole_numbers(stated.tolist() if isinstance(stated, np.ndarray) else None)
+    if not shape or math.prod(shape) != math.prod(value_shape(tensor.shape, tensor.attrs)):
+        return tensor
+    if "quant_scheme" in tensor.attrs:
+        return tensor.with_attrs(quant_shape=list(shape))
+    return replace(tensor, shape=shape)
 
 
 def _later_parts(source: Source, first: _FilePart) -> list[_FilePart]:

@@ -17,6 +17,7 @@ from tensorpack._tpk.layout.rules import read_index
 # TensorFlow keeps the name of a folder's latest checkpoint on the first line of this file.
 _CHECKPOINT_STATE = "checkpoint"
 _LATEST_CHECKPOINT = re.compile(rb'model_checkpoint_path:\s*"([^"\n]*)"')
+_OCTAL_ESCAPE = re.compile(rb"\\([23][0-7]{2})")  # of a byte outside ASCII
 _LONGEST_STATE_LINE = 8192
 
 # The file that lists a distributed checkpoint: tensorpack's own, and that of torch's writer.
@@ -27,6 +28,7 @@ REPLACED_STOCK_KEY = "replaces_metadata_crc"  # in the manifest's metadata
 _FILES_OF_RANKS = ("rank-*.tpk", "*.distcp")
 
 _NPY_FILES = "*.npy"
+_CHECKPOINT_INDEXES = "*.index"
 # For each kind of model in a folder, the file that stands for it. The first that is there wins.
 _MODEL_FILES = (
     "*.safetensors.index.json",
@@ -34,17 +36,26 @@ _MODEL_FILES = (
     "*.bin.index.json",
     "*pytorch_model*.bin",
     "adapter_model.bin",
+    "saved_model.pb",
     "variables/variables.index",
     "model.weights.json",
     "model.weights.h5",
     "tf_model.h5",
-    "*.index",
+    _CHECKPOINT_INDEXES,
     _NPY_FILES,
     "*.onnx",
     "onnx/model.onnx",
     "*.gguf",
+    "*.msgpack.index.json",
+    "*.msgpack",
+    "*.pt2",
+    "*.tflite",
+    "model.json",
+    "*weights_manifest.json",
 )
-_SHARD = re.compile(r"(?P<stem>.+)-\d+-of-0*(?P<count>\d+)(?P<extension>\.safetensors|\.bin)")
+_SHARD = re.compile(
+    r"(?P<stem>.+)-\d+-of-0*(?P<count>\d+)(?P<extension>\.safetensors|\.bin|\.msgpack)"
+)
 _INDEX = ".index.json"  # what an index adds to the name of the whole file
 _USUAL_WHOLE = "model.safetensors"
 _PACKED_MODEL = "model.tpk"
@@ -76,10 +87,12 @@ def _model_in(folder: Folder, disagree: Disagree) -> Input:
         return open_input(listing, storage_options)
     for pattern in _MODEL_FILES:
         found = _models_matching(folder, pattern)
+        if pattern == _CHECKPOINT_INDEXES and found:
+            found = _only_the_latest(folder, found)
         if found and pattern == _NPY_FILES:
             return folder
         if found:
-            chosen = _the_one_model(folder, found, storage_options)
+            chosen = _the_one_model(folder, found)
             whole = chosen.removesuffix(_INDEX)
             if whole != chosen and whole in folder.names:
                 chosen = _unless_stale(folder, whole, chosen, disagree)
@@ -89,6 +102,7 @@ def _model_in(folder: Folder, disagree: Disagree) -> Input:
     if _PACKED_MODEL in folder.names:
         return folder.open(_PACKED_MODEL)
     refuse_unfinished_checkpoint(folder)
+    _only_the_latest(folder, [])
     cause = "this is a folder, with no model that tensorpack knows by its name"
     raise refusal("bad_argument", folder.name, cause, "Give the path of one file.")
 
@@ -163,16 +177,13 @@ def refuse_unfinished_checkpoint(folder: Folder) -> None:
             raise refusal_of_type(MissingFileError, "io", folder.name, cause, advice)
 
 
-def _the_one_model(folder: Folder, found: list[str], storage_options: StorageOptions) -> str:
+def _the_one_model(folder: Folder, found: list[str]) -> str:
     """Choose among a folder's files of one kind, or refuse to guess."""
     for name in found:
         _refuse_shard(folder, name)
     models = [name for name in found if not _is_variant(name, found)]
     if len(models) == 1:
         return models[0]
-    latest = _latest_checkpoint(folder, storage_options)
-    if latest in found:
-        return latest
     shown = ", ".join(repr(name) for name in found[:_NAMES_SHOWN])
     cause = f"this is a folder, with {len(found)} models, among them {shown}"
     raise refusal("bad_argument", folder.name, cause, "Give the path of one file.")
@@ -195,17 +206,30 @@ def _is_variant(name: str, names: list[str]) -> bool:
     return middle in (["fp16"], ["bf16"]) and f"{stem}.{extension}" in names
 
 
-def _latest_checkpoint(folder: Folder, storage_options: StorageOptions) -> str | None:
+def _only_the_latest(folder: Folder, indexes: list[str]) -> list[str]:
+    """An older checkpoint must not pass for the one that the folder calls its latest."""
+    latest = _latest_checkpoint(folder)
+    if latest is None:
+        return indexes
+    if latest not in indexes:
+        cause = f"the file 'checkpoint' calls {latest!r:.200} the latest, and that is missing"
+        advice = "Copy it into the folder, or give the path of the checkpoint that you want."
+        raise refusal_of_type(MissingFileError, "io", folder.name, cause, advice)
+    return [latest]
+
+
+def _latest_checkpoint(folder: Folder) -> str | None:
     """The index of the checkpoint that TensorFlow saved last, if the folder says which that is."""
     location = folder.location_of(_CHECKPOINT_STATE)
     if _CHECKPOINT_STATE not in folder.names or os.path.isdir(location):
         return None
-    with open_input(location, storage_options) as state:
+    with folder.open(_CHECKPOINT_STATE) as state:
         match = _LATEST_CHECKPOINT.match(state.head(_LONGEST_STATE_LINE))
     if match is None:
         return None
     # The path may be that of the machine that trained the model, so only its last part counts.
-    prefix = re.split(rb"[/\\]", match[1])[-1]
+    path = _OCTAL_ESCAPE.sub(lambda escape: bytes([int(escape[1], 8)]), match[1])
+    prefix = re.split(rb"[/\\]", path)[-1]
     return f"{prefix.decode(errors='replace')}.index"
 
 

@@ -7,28 +7,30 @@ between the opcodes. `_shared.unpickling` says what their values mean.
 import math
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib import import_module
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from zlib_ng import zlib_ng
 
 from tensorpack._base.errors import TensorPackError, import_extra, system_calls
 from tensorpack._base.notes import Topic
 from tensorpack._base.signatures import identify
-from tensorpack._formats._shared.unpickling.machine import Cursor, load
+from tensorpack._formats._shared.unpickling.machine import Cursor, load, text_mode_error
 from tensorpack._formats._shared.unpickling.ndarrays import OBJECTS_AS_METADATA, array_record
 from tensorpack._formats._shared.unpickling.numpy_records import element_size
 from tensorpack._formats._shared.unpickling.paddle import mend_state_dict
 from tensorpack._formats._shared.unpickling.records import Record, Span, fields_of, integers
-from tensorpack._formats.pytorch import list_layers
 from tensorpack._formats.pytorch.describe import add_value
 from tensorpack._formats.table import Abilities
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._io.input import MIB, Input
 from tensorpack._source.graph import ObjectGraph, Omitted, TensorLeaf
 from tensorpack._source.source import Source
+
+if TYPE_CHECKING:
+    from tensorpack._formats._shared.outline import OutlineLayer
 
 _HEAD_SIZE = 2048
 
@@ -41,6 +43,31 @@ def is_compressed_pickle(file: Input) -> bool:
 
 
 def read(source: Source) -> None:
+    add_value(source, "", _value_in(source))
+
+
+def list_layers(source: Source) -> Iterable["OutlineLayer"]:
+    from tensorpack._formats.pytorch import outline  # Only `info --layers` pays for this import.
+
+    return outline.layers_of_value(source, _value_in(source))
+
+
+def _value_in(source: Source) -> Any:
+    try:
+        return _unpickled(source)
+    except TensorPackError as error:
+        if error.code in ("bad_source", "truncated") and _has_only_crlf(source.file):
+            raise text_mode_error(source) from error
+        raise
+
+
+def _has_only_crlf(file: Input) -> bool:
+    """A binary pickle that was copied as text has a CR before each byte that looked like LF."""
+    head = file.head(MIB)
+    return head.count(b"\n") == head.count(b"\r\n") > 0
+
+
+def _unpickled(source: Source) -> Any:
     file = source.file
     if _is_compressed(file.head()):
         file = _inflated(source)
@@ -52,7 +79,7 @@ def read(source: Source) -> None:
         values.append(load(source, cursor, file=file, after_build=after_build))
     with source.parsing("its pickle"):
         mend_state_dict(source, values[0])
-    add_value(source, "", values[0] if len(values) == 1 else values)
+    return values[0] if len(values) == 1 else values
 
 
 def add_pickle(source: Source, name: str, stream: IO[bytes], start: int, stop: int) -> int:

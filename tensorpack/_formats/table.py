@@ -59,6 +59,7 @@ FORMATS = {
         Format("onnx", (".onnx", ".pb")),
         Format("torch7", (".t7", ".net", ".th7")),
         Format("pytorch", (".pt", ".pth", ".ckpt"), target=".pt", zipped=True),
+        Format("pt2", (".pt2",), zipped=True),
         Format("mxnet", (".params",), target=".params"),
         Format("safetensors", (".safetensors", ".index.json"), target=".safetensors"),
         Format("npy", (".npy",), target=""),
@@ -69,7 +70,10 @@ FORMATS = {
         Format("hdf5", (".h5", ".hdf5", ".hdf")),
         Format("keras", (".keras", ".weights.json"), zipped=True),
         Format("tensorflow", (".index",)),
-        Format("caffe", (".caffemodel",)),
+        Format("tflite", (".tflite", ".lite")),
+        Format("tfjs", ()),
+        Format("flax", (".msgpack",)),
+        Format("caffe", (".caffemodel", ".binaryproto", ".solverstate")),
         Format("dcp", ()),  # known by the whole name of one file in its folder
         Format("raw", ()),
     )

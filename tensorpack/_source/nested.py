@@ -134,10 +134,11 @@ def _add_leaf(source: Source, named: NamedLeaf) -> str:
     if isinstance(named.leaf, Omitted):
         source.report(named.leaf.topic, name)
         return name
-    return _add_tensor(source, name, named.leaf, named.attrs)
+    return add_tensor(source, name, named.leaf, named.attrs)
 
 
-def _add_tensor(source: Source, wanted_name: str, leaf: TensorLeaf, attrs: Attrs) -> str:
+def add_tensor(source: Source, wanted_name: str, leaf: TensorLeaf, attrs: Attrs) -> str:
+    """Add a leaf with any scale and zero point, and return the name that it got."""
     tensor = leaf.tensor(wanted_name) if callable(leaf.tensor) else leaf.tensor
     if attrs:
         tensor = tensor.with_attrs(**attrs)

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias, TypeVar, dataclass_transform
 import numpy as np
 
 from tensorpack._base.arithmetic import ceil_div
-from tensorpack._base.dtypes import STRING, Array, DType
+from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType
 from tensorpack._tensor import codec
 from tensorpack._tensor.allocation import allocate_bytes
 from tensorpack._tensor.boxes import flat_range
@@ -107,6 +107,16 @@ class Shifted:
 def unread(start: int, buffer: memoryview) -> None:
     """The `read_into` of a tensor that stands only for a place in a layout."""
     raise AssertionError("this tensor has no values to read")
+
+
+def unreadable(nbytes: int, error: Exception) -> Tensor:
+    """A vector of bytes that raises if it is read. So it can be left out by its name."""
+
+    def read_into(start: int, buffer: memoryview) -> None:
+        raise error
+
+    size = max(nbytes, 1)  # Nothing would read an empty one.
+    return Tensor(BY_NAME["uint8"], (size,), size, read_into)
 
 
 def stored(

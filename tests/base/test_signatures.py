@@ -50,8 +50,8 @@ def tarred(name, form):
 def test_every_sample_is_known_under_another_formats_extension(path):
     folder = path.relative_to(SOURCES).parts[0]
     want = path.suffix[1:] if folder == "numpy" else folder
-    if folder == "keras" and path.suffix != ".json":
-        # That it is Keras's shows only once the HDF5 file or the zip is opened.
+    if folder in ("keras", "pt2") and path.suffix != ".json":
+        # Whose it is shows only once the HDF5 file or the zip is opened.
         want = "hdf5" if path.suffix == ".h5" else "pytorch"
     assert detected(path.read_bytes(), "a.t7" if want == "mxnet" else "a.params") == want
 
@@ -113,12 +113,8 @@ def test_an_index_is_known_in_any_encoding(encoding):
     ("data", "title"),
     [
         (b"tjgg\3\0\0\0", "GGML"),
-        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         (b"\x14\0\0\0ORTM", "ONNX Runtime"),
-        (b"\x08\x01\x12\xc5\xa1\x02\n\x91\x05", "SavedModel"),
-        (b"\n\x3b\n\x05input\x12\x0bPlaceholder", "TensorFlow graph"),
         (b"\0\0\x17\n\x15\n\x0f\n\x01w\x12\x04", "single-file"),
-        (b"\x81\xa1w\xc7\x11\x01\x93\x91\x01\xa7float32\xc4\x04\0\0\0\0", "Flax"),
         (gzip.compress(b"x", mtime=0), "gzip"),
         (bz2.compress(b"x"), "bzip2"),
         (lzma.compress(b"x"), "xz"),

@@ -134,7 +134,8 @@ def test_a_layer_is_not_given_its_neighbours_name(tmp_path):
         config = json.loads(archive.read("config.json"))
     config["config"]["layers"].insert(1, {"class_name": "Dense", "config": {"name": "shared"}})
     path = rezipped("keras2.keras", tmp_path / "a.keras", **{"config.json": json.dumps(config)})
-    assert {"conv1.kernel", "dense.kernel"} <= attrs_of(path).keys()
+    assert {"conv1.kernel", "layers/dense.kernel"} <= attrs_of(path).keys()
+    assert any("layers/dense" in note.message for note in tensorpack.info(path).notes)
 
 
 def test_another_file_with_a_group_called_vars_is_plain_hdf5(h5py, tmp_path):

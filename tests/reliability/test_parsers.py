@@ -9,7 +9,7 @@ from fuzz.target import FIXTURES, TARGETS, exercise, seeds
 
 MUTANTS_PER_FORMAT = 300
 MUTANTS_FOR_DOCTOR = 8  # It weighs dozens of readings of each, which takes far longer.
-NEEDS = {"hdf5": "h5py", "tensorflow": "google_crc32c"}
+NEEDS = {"hdf5": "h5py", "tensorflow": "google_crc32c", "graph": "google_crc32c"}
 MEMORY_LIMIT = 100_000_000
 HEADER_SIZE = 300  # Most formats keep their sizes and offsets within this many bytes of the start.
 

@@ -41,7 +41,7 @@ _RECORD_BYTES_AT_ONCE = 1 << 20
 _FEW_BYTES = 1 << 16  # Records that take no more than this cost little to read for each field.
 _MOST_PASSES = 3
 
-_RAW_BYTES = Topic(
+RAW_BYTES = Topic(
     "converted",
     "Kept 1 array of untyped bytes (NumPy saves bfloat16 so) as uint8 with one more axis",
     "Kept {count} arrays of untyped bytes (NumPy saves bfloat16 so) as uint8 with one more axis",
@@ -276,7 +276,7 @@ def _plain_field(
         return Field(path, None, _type_left_out(dtype.name))
     if order == "F":
         read_into = _row_major_reader(read_into, dtype.itemsize, shape)
-    return Field(path, stored(read_into, 0, _BYTE, (*shape, dtype.itemsize)), _RAW_BYTES)
+    return Field(path, stored(read_into, 0, _BYTE, (*shape, dtype.itemsize)), RAW_BYTES)
 
 
 def _from_a_byte_each(read_into: ReadInto, dtype: DType, shape: Shape, order: Order) -> Tensor:

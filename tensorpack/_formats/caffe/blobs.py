@@ -9,7 +9,6 @@ from tensorpack._base.notes import shape_text
 from tensorpack._formats._shared.protobuf.framing import FIXED32, FIXED64
 from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._formats._shared.protobuf.repeated import count_items, fixed_bytes
-from tensorpack._formats.caffe.records import Record
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor, stored
 from tensorpack._tpk.layout.header import MAX_RANK
@@ -21,7 +20,7 @@ _DIFF = 6
 _SHAPE = 7
 _DOUBLE_DATA = 8
 _DOUBLE_DIFF = 9
-_ARRAYS = {_DATA: FIXED32, _DIFF: FIXED32, _DOUBLE_DATA: FIXED64, _DOUBLE_DIFF: FIXED64}
+ARRAYS = {_DATA: FIXED32, _DIFF: FIXED32, _DOUBLE_DATA: FIXED64, _DOUBLE_DIFF: FIXED64}
 # The one field of BlobShape.
 _DIMENSIONS = 1
 
@@ -32,17 +31,19 @@ class Blob:
     gradient: Tensor | None
 
 
-def read_blobs(source: Source, record: Record) -> list[Blob]:
-    blobs = []
-    for blob in record.message.messages(record.blobs_field, _ARRAYS):
-        shape = _shape(blob)
-        source.check_shape(record.name, shape)
-        values = _array(source, record, blob, shape, _DATA, _DOUBLE_DATA)
-        gradient = None
-        if count_items(blob.runs[_DIFF]) or count_items(blob.runs[_DOUBLE_DIFF]):
-            gradient = _array(source, record, blob, shape, _DIFF, _DOUBLE_DIFF)
-        blobs.append(Blob(values, gradient))
-    return blobs
+def read_blobs(source: Source, name: str, holder: Message, field: int) -> list[Blob]:
+    """The arrays in a repeated field. `name` is for errors."""
+    return [blob_of(source, name, blob) for blob in holder.messages(field, ARRAYS)]
+
+
+def blob_of(source: Source, name: str, blob: Message) -> Blob:
+    """`blob` must have been opened with `ARRAYS`."""
+    shape = _shape(blob)
+    source.check_shape(name, shape)
+    values = _array(source, name, blob, shape, _DATA, _DOUBLE_DATA)
+    if not count_items(blob.runs[_DIFF]) and not count_items(blob.runs[_DOUBLE_DIFF]):
+        return Blob(values, None)
+    return Blob(values, _array(source, name, blob, shape, _DIFF, _DOUBLE_DIFF))
 
 
 def _shape(blob: Message) -> Shape:
@@ -54,7 +55,7 @@ def _shape(blob: Message) -> Shape:
 
 
 def _array(
-    source: Source, record: Record, blob: Message, shape: Shape, floats: int, doubles: int
+    source: Source, name: str, blob: Message, shape: Shape, floats: int, doubles: int
 ) -> Tensor:
     """The tensor that is in one of two fields. As in Caffe, doubles win over floats."""
     runs = blob.runs[doubles]
@@ -64,7 +65,7 @@ def _array(
         dtype = BY_NAME["float32"]
     if count_items(runs) != math.prod(shape):
         raise source.error(
-            f"layer {record.name!r:.200} has {count_items(runs):,} values "
+            f"{name!r:.200} has {count_items(runs):,} values "
             f"for an array of shape {shape_text(shape)}",
             advice="Copy the file again. If a fork of Caffe wrote it, save it in BVLC's format.",
         )

@@ -7,6 +7,7 @@ a number. The first record, `V0LayerParameter`, lies inside one of those.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from tensorpack._base.names import UniqueNames
 from tensorpack._formats._shared.protobuf.framing import WireReader
 from tensorpack._formats._shared.protobuf.message import Message
 from tensorpack._io.input import Input
@@ -60,6 +61,7 @@ class Record:
     outputs: tuple[str, ...] = ()
     first_flattened_axis: int = 1  # of an InnerProduct
     pooling: Message | None = None  # the settings of a Pooling
+    name_in_file: str | None = None  # only if `name` had to differ from it
 
 
 def network_of(file: Input) -> Message:
@@ -67,6 +69,22 @@ def network_of(file: Input) -> Message:
 
 
 def layer_records(network: Message) -> Iterator[Record]:
+    """No two layers that have arrays get one name, or their weights and biases would be mixed."""
+    records = list(_records_as_named(network))
+    taken = {record.name for record in records}
+    free_names = UniqueNames(taken.__contains__)
+    seen = set()
+    for record in records:
+        if record.blobs_field in record.message:
+            if record.name in seen:
+                name = free_names.free(record.name)
+                record = replace(record, name=name, name_in_file=record.name)
+                taken.add(name)
+            seen.add(record.name)
+        yield record
+
+
+def _records_as_named(network: Message) -> Iterator[Record]:
     for layer in network.messages(_V1_LAYERS):
         record = _v0_record(layer.message(_V0_RECORD)) if _V0_RECORD in layer else _v1_record(layer)
         yield replace(record, inputs=layer.texts(2), outputs=layer.texts(3))

@@ -56,7 +56,7 @@ class Config:
         layers: list[Config] = []
         by_name: dict[str, Config] = {}
         for entry in entries if isinstance(entries, list) else []:
-            layer = _config_of(entry)
+            layer = config_of(entry)
             if self.class_name == "Sequential" and layers:
                 layer = replace(layer, inputs=(layers[-1].name,), before=layers[-1])
             elif layer.inputs:
@@ -89,7 +89,7 @@ class Config:
 
     def inner(self, key: str) -> "Config":
         """The layer that a wrapper such as TimeDistributed has under a key."""
-        inner = _config_of(self.settings.get(key))
+        inner = config_of(self.settings.get(key))
         if key == "cell" and inner.class_name and "go_backwards" in self.settings:
             inner = inner._going(backwards=self.settings["go_backwards"])
         return replace(inner, inputs=self.inputs, before=self.before)
@@ -113,17 +113,31 @@ class Config:
         return replace(self, settings={**self.settings, "go_backwards": backwards})
 
 
+def repeated_layers(model: Config) -> set[Config]:
+    """The layers whose names an earlier layer has, in the model or in one inside it."""
+    names = set()
+    repeated = set()
+    pending = [model]
+    while pending:
+        layer = pending.pop()
+        if layer.name in names:
+            repeated.add(layer)
+        names.add(layer.name)
+        pending += reversed(layer.layers)
+    return repeated
+
+
 def parse_config(source: Source, text: object) -> Config:
     if text is None:
         return Config()
     try:
-        return _config_of(json.loads(str(text)))
+        return config_of(json.loads(str(text)))
     except (ValueError, RecursionError):
         source.report(_UNREADABLE, source.stem)
         return Config()
 
 
-def _config_of(entry: Any) -> Config:
+def config_of(entry: Any) -> Config:
     if not isinstance(entry, dict) or not isinstance(entry.get("class_name"), str):
         return Config()
     # A class that its author registered is given as "package>Name".

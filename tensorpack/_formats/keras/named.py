@@ -52,7 +52,7 @@ def take_weights(source: Source, root: Group, model: Config) -> list[LayerWeight
         if group is None:
             source.report(_NOT_HELD, name)
         else:
-            layers += _layers_in(name, configs.get(name, Config()), _take_tensors(source, group))
+            layers += layers_in(name, configs.get(name, Config()), _take_tensors(source, group))
     for holder, key, name in (
         (model_group, "top_level_model_weights", ""),
         (root, "optimizer_weights", "optimizer"),
@@ -114,7 +114,7 @@ def _whole_paths(prefix: str, tensors: dict[str, Tensor]) -> list[LayerWeights]:
     return layers
 
 
-def _layers_in(name: str, config: Config, tensors: dict[str, Tensor]) -> list[LayerWeights]:
+def layers_in(name: str, config: Config, tensors: dict[str, Tensor]) -> list[LayerWeights]:
     """A layer's weights. A nested model or a wrapper gives each of its inner layers."""
     inner_configs = config.parts
     by_scope: defaultdict[tuple[str, ...], dict[str, Tensor]] = defaultdict(dict)

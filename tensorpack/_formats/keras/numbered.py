@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.hdf5.objects import Group
 from tensorpack._formats.keras.classes import (
     Half,
@@ -18,8 +19,9 @@ from tensorpack._formats.keras.classes import (
     weight_names,
     without_number,
 )
-from tensorpack._formats.keras.config import Config
+from tensorpack._formats.keras.config import Config, repeated_layers
 from tensorpack._formats.keras.weights import LayerWeights, take_tensor
+from tensorpack._source.source import Source
 from tensorpack._tensor.core import Tensor
 
 _VARIABLES = "vars"
@@ -29,6 +31,12 @@ _LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies")
 _UNNAMED = (*_LAYER_LISTS, "cell", "_functional")
 _HALVES: dict[str, Half] = {"forward_layer": "forward", "backward_layer": "backward"}
 _DEEPEST = 100  # Anything deeper is left to be read as in any HDF5 file.
+
+_UNNAMED_LAYERS = Topic(
+    "renamed",
+    "Named 1 layer after its place in the file, since nothing shows which it is",
+    "Named {count} layers after their places in the file, since nothing shows which they are",
+)
 
 
 @dataclass
@@ -58,12 +66,12 @@ def _has_variables(member: object) -> bool:
     return variables is not None and all(name.isdecimal() for name in variables.members)
 
 
-def take_weights(roots: list[Group], model: Config) -> list[LayerWeights]:
+def take_weights(source: Source, roots: list[Group], model: Config) -> list[LayerWeights]:
     """Each layer that has weights. Their datasets are taken out of `roots`."""
     saved = _Saved()
     for root in roots:
         _gather(root, saved, set(), depth=0)
-    return list(_layers(saved, (), model))
+    return list(_Namer(source, model).layers(saved, (), model))
 
 
 def _gather(group: Group, saved: _Saved, seen: set[Group], depth: int) -> None:
@@ -92,36 +100,45 @@ def _take_variables(variables: Group, saved: _Saved) -> None:
             saved.tensors[key] = tensor
 
 
-def _layers(
-    saved: _Saved, path: tuple[str, ...], config: Config, half: Half | None = None
-) -> Iterator[LayerWeights]:
-    """The weights of an object whose name is `path`, and of all the objects inside it."""
-    if saved.tensors:
-        # The weights of a recurrent layer are in its cell. Its own variables are its states.
-        own_config = Config() if "cell" in saved.children else config
-        yield LayerWeights(".".join(path), own_config, _named_tensors(saved, own_config), half)
-    for key in sorted(saved.children, key=lambda key: key == "optimizer"):
-        child = saved.children[key]
-        child_path = path if key in _UNNAMED else (*path, key)
-        if not child.is_object:
-            listed = config.layers if key in _LAYER_LISTS else []
-            yield from _layers_of_list(child, child_path, listed)
-            continue
-        child_config = _config_of_attribute(config, key, child)
-        if key not in (*_UNNAMED, "optimizer"):
-            child_path = (*path, child.name or key.lstrip("_"))
-        yield from _layers(child, child_path, child_config, _HALVES.get(key, half))
+class _Namer:
+    def __init__(self, source: Source, model: Config) -> None:
+        self._source = source
+        self._repeated = repeated_layers(model)
 
+    def layers(
+        self, saved: _Saved, path: tuple[str, ...], config: Config, half: Half | None = None
+    ) -> Iterator[LayerWeights]:
+        """The weights of an object whose name is `path`, and of all the objects inside it."""
+        if saved.tensors:
+            # The weights of a recurrent layer are in its cell. Its own variables are its states.
+            own_config = Config() if "cell" in saved.children else config
+            yield LayerWeights(".".join(path), own_config, _named_tensors(saved, own_config), half)
+        for key in sorted(saved.children, key=lambda key: key == "optimizer"):
+            child = saved.children[key]
+            child_path = path if key in _UNNAMED else (*path, key)
+            if not child.is_object:
+                listed = config.layers if key in _LAYER_LISTS else []
+                yield from self._layers_of_list(child, child_path, listed)
+                continue
+            child_config = _config_of_attribute(config, key, child)
+            if key not in (*_UNNAMED, "optimizer"):
+                child_path = (*path, child.name or key.lstrip("_"))
+            yield from self.layers(child, child_path, child_config, _HALVES.get(key, half))
 
-def _layers_of_list(
-    saved: _Saved, path: tuple[str, ...], listed: list[Config]
-) -> Iterator[LayerWeights]:
-    """The items of a list: in the model's order where the JSON gives that, and then the rest."""
-    configs = _configs_by_key(saved, listed)
-    for key in dict.fromkeys([*configs, *sorted(saved.children, key=_class_and_number)]):
-        item = saved.children[key]
-        config = configs.get(key) or Config(class_by_default_name(key))
-        yield from _layers(item, (*path, item.name or config.name or key), config)
+    def _layers_of_list(
+        self, saved: _Saved, path: tuple[str, ...], listed: list[Config]
+    ) -> Iterator[LayerWeights]:
+        """A list's items: in the model's order where the JSON gives that, and then the rest."""
+        configs = _configs_by_key(saved, listed, self._repeated)
+        for key in dict.fromkeys([*configs, *sorted(saved.children, key=_class_and_number)]):
+            item = saved.children[key]
+            config = configs.get(key) or Config(class_by_default_name(key))
+            name = item.name or config.name or key
+            if listed and not item.name and key not in configs:
+                name = f"layers/{key}"  # The key alone could be the name of another layer.
+                if item.tensors:
+                    self._source.report(_UNNAMED_LAYERS, ".".join((*path, name)))
+            yield from self.layers(item, (*path, name), config)
 
 
 def _class_and_number(key: str) -> tuple[str, int, str]:
@@ -129,26 +146,36 @@ def _class_and_number(key: str) -> tuple[str, int, str]:
     return without_number(key), len(key), key
 
 
-def _configs_by_key(saved: _Saved, listed: list[Config]) -> dict[str, Config]:
+def _configs_by_key(
+    saved: _Saved, listed: list[Config], repeated: set[Config]
+) -> dict[str, Config]:
     """Pair the items of a list with the layers of the JSON: by name, or else by counting."""
     key_of_name = {item.name: key for key, item in saved.children.items() if item.name}
     if key_of_name:
         return {key_of_name[layer.name]: layer for layer in listed if layer.name in key_of_name}
 
-    keys_of_class: defaultdict[str, list[str]] = defaultdict(list)
-    configs = {}
+    layers_by_class: defaultdict[str, list[Config]] = defaultdict(list)
     for layer in listed:
-        first_key = snake_case(layer.class_name)
-        keys = keys_of_class[first_key]
-        keys.append(f"{first_key}_{len(keys)}" if keys else first_key)
-        configs[keys[-1]] = layer
-    # A layer that was saved elsewhere in the model may or may not have been counted here. Rather
-    # than give a layer its neighbour's name, pair none of that class.
-    for keys in keys_of_class.values():
-        if not all(key in saved.children for key in keys):
-            for key in keys:
-                configs.pop(key, None)
-    return configs
+        layers_by_class[snake_case(layer.class_name)].append(layer)
+    keys_by_class: defaultdict[str, set[str]] = defaultdict(set)
+    for key in saved.children:
+        keys_by_class[key if key in layers_by_class else without_number(key)].add(key)
+
+    keys: dict[Config, str] = {}
+    for first_key, layers in layers_by_class.items():
+        # A shared layer is saved only in its first place. Versions differ in whether they count it
+        # in its later places.
+        counted = _counted(first_key, layers)
+        with_gaps = {layer: key for layer, key in counted.items() if layer not in repeated}
+        for pairs in (counted, with_gaps, _counted(first_key, list(with_gaps))):
+            if set(pairs.values()) == keys_by_class[first_key]:
+                keys |= pairs
+                break
+    return {keys[layer]: layer for layer in listed if layer in keys}
+
+
+def _counted(first_key: str, layers: list[Config]) -> dict[Config, str]:
+    return {layer: f"{first_key}_{at}" if at else first_key for at, layer in enumerate(layers)}
 
 
 def _config_of_attribute(holder: Config, key: str, child: _Saved) -> Config:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from tensorpack._base.dtypes import BY_NAME
 from tensorpack._base.names import dotted
 from tensorpack._formats._shared.hdf5.objects import Dataset, Group, Member, add_objects
+from tensorpack._formats._shared.numpy_arrays import RAW_BYTES
 from tensorpack._formats.keras.classes import Half, weight_attributes
 from tensorpack._formats.keras.config import Config
 from tensorpack._source.source import Source
@@ -30,7 +31,7 @@ def take_tensor(group: Group, name: str) -> Tensor | None:
     if tensor is not None and isinstance(dataset, Dataset):
         other_attributes = dict(dataset.attributes)
         if tensor.dtype is _BFLOAT16:
-            del other_attributes["dtype"]
+            other_attributes.pop("dtype", None)
         group.members[name] = Group(other_attributes)
     return tensor
 
@@ -39,9 +40,10 @@ def _weight_in(member: Member | None) -> Tensor | None:
     if not isinstance(member, Dataset) or member.tensor is None:
         return None
     tensor = member.tensor
-    # HDF5 lacks bfloat16, so Keras stores pairs of untyped bytes, and notes their type.
+    # HDF5 lacks bfloat16, so Keras stores pairs of untyped bytes. Only some files note their type.
     is_byte_pairs = tensor.dtype.name == "uint8" and tensor.shape[-1:] == (2,)
-    if is_byte_pairs and member.attributes.get("dtype") == "bfloat16":
+    type_if_none = "bfloat16" if member.fields[0].topic == RAW_BYTES else None
+    if is_byte_pairs and member.attributes.get("dtype", type_if_none) == "bfloat16":
         return replace(tensor, dtype=_BFLOAT16, shape=tensor.shape[:-1], byteorder="little")
     return tensor if member.fields[0].topic is None else None
 

@@ -10,7 +10,7 @@ from tensorpack._base.dtypes import STRING
 from tensorpack._base.errors import refusal, system_calls
 from tensorpack._base.names import UniqueNames
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._formats._shared.protobuf.repeated import LazyBytes
+from tensorpack._formats._shared.byte_runs import LazyBytes
 from tensorpack._formats.onnx.schema import Message
 from tensorpack._formats.onnx.skeleton import DATA_FIELDS, Skeleton
 from tensorpack._io.file_set import FileSet

@@ -15,6 +15,7 @@ from typing import Any
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tensorpack._base.errors import TensorPackError
+from tensorpack._formats._shared.byte_runs import LazyBytes, concatenated, file_range, literal
 from tensorpack._formats._shared.protobuf.framing import (
     FIXED32,
     FIXED64,
@@ -26,11 +27,7 @@ from tensorpack._formats._shared.protobuf.framing import (
 )
 from tensorpack._formats._shared.protobuf.repeated import (
     ItemRun,
-    LazyBytes,
     add_runs,
-    concatenated,
-    file_range,
-    literal,
 )
 from tensorpack._formats.onnx.schema import Descriptor, Message, class_name, proto_classes
 from tensorpack._io.input import Input

@@ -14,13 +14,11 @@ import numpy as np
 from tensorpack._base.dtypes import BY_CODE, BY_NAME, STRING, Array, DType
 from tensorpack._base.errors import TensorPackError
 from tensorpack._formats._shared import sparse
+from tensorpack._formats._shared.byte_runs import LazyBytes, file_range, literal
 from tensorpack._formats._shared.protobuf.framing import FIXED_WIDTHS, VARINT
 from tensorpack._formats._shared.protobuf.repeated import (
-    LazyBytes,
     count_items,
-    file_range,
     fixed_bytes,
-    literal,
     string_bytes,
     varint_bytes,
 )

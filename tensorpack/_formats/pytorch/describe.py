@@ -97,16 +97,21 @@ def _saved_content(source: Source, data: bytes) -> Branch | None:
             return _pickle_content(source, data)
     except TensorPackError as error:
         # Any bytes can start like a pickle, so a failure to read them shows no damage.
-        if error.code == "limit":
+        if error.code in ("limit", "missing_extra"):
             raise
     return None
 
 
 def _zip_content(source: Source, data: bytes) -> Branch | None:
-    archive = open_only_archive(source, legacy.memory_file(source, data))
-    if archive is None or zipped.top_folder(archive) is None:
+    file = legacy.memory_file(source, data)
+    archive = open_only_archive(source, file)
+    if archive is None:
         return None
-    return zipped.SavedZip(archive).content()
+    if zipped.top_folder(archive) is not None:
+        return zipped.SavedZip(archive).content()
+    from tensorpack._formats import keras  # Few pickles hold a zip of any other kind.
+
+    return keras.pickled_model(source, file) if keras.claims(archive) else None
 
 
 def _pickle_content(source: Source, data: bytes) -> Branch | None:

@@ -28,7 +28,12 @@ _SEQUENTIAL = "torch.nn.modules.container.Sequential"
 
 
 def list_layers(source: Source) -> Iterator[OutlineLayer]:
-    root, class_constants = saved_value(source)
+    return layers_of_value(source, *saved_value(source))
+
+
+def layers_of_value(
+    source: Source, root: Any, class_constants: ClassConstants | None = None
+) -> Iterator[OutlineLayer]:
     add_value(source, "", root, class_constants)  # This checks the pickle, and finds its tensors.
     return nested_layers(source, Held("", root), _Lister(source, class_constants).open_value)
 

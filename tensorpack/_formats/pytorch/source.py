@@ -70,11 +70,6 @@ class _KnownZip(NamedTuple):
 
 
 _KNOWN_ZIPS = (
-    _KnownZip(
-        "a torch.export archive",
-        r"[^/]+/archive_format|serialized_exported_program\.json",
-        _SAVE_STATE,
-    ),
     _KnownZip("a torch.package archive", r"[^/]+/\.data/extern_modules", _SAVE_STATE),
     _KnownZip("a TorchScript archive from before PyTorch 1.3", r"[^/]+/model\.json", _SAVE_STATE),
     _KnownZip(

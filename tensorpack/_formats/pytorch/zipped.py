@@ -12,6 +12,7 @@ from typing import Any
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.unpickling.machine import load
 from tensorpack._formats._shared.zip import Archive
+from tensorpack._formats._shared.zip_member import Member
 from tensorpack._formats.pytorch.storages import (
     Blob,
     Storage,
@@ -43,6 +44,28 @@ def top_folder(archive: Archive) -> str | None:
     return found[0].removesuffix("data.pkl") if len(found) == 1 else None
 
 
+def check_names(archive: Archive, top: str) -> None:
+    """Check the name of each member that may be absent, since damage there would hide it."""
+    # After set_crc32_options(False), torch writes every CRC as 0.
+    has_crcs = any(member.crc for member in archive.members.values())
+    for path, member in archive.members.items():
+        member.has_crc = has_crcs
+        if not path.startswith((f"{top}data/", f"{top}code/")):
+            member.peek(0)
+
+
+def byteorder_of(archive: Archive, top: str) -> ByteOrder:
+    member = archive.members.get(f"{top}byteorder")
+    stated = b"" if member is None else member.read()
+    if stated not in (b"", b"little", b"big"):
+        raise archive.source.error("its byte order is neither little nor big")
+    return "big" if stated == b"big" else "little"
+
+
+def blob_of(member: Member, byteorder: ByteOrder) -> Blob:
+    return Blob(member.size, byteorder, member.read_into, member.read_part_into)
+
+
 class SavedZip:
     """An archive that has a `top_folder`: its content, and the constants of its classes."""
 
@@ -50,26 +73,12 @@ class SavedZip:
         self._archive = archive
         self._top = top_folder(archive) or ""
         self._classes_by_module: dict[str, dict[str, str]] = {}
-        # After set_crc32_options(False), torch writes every CRC as 0.
-        has_crcs = any(member.crc for member in archive.members.values())
-        for path, member in archive.members.items():
-            member.has_crc = has_crcs
-            if not path.startswith((f"{self._top}data/", f"{self._top}code/")):
-                # This checks the member's name. Damage there would hide an optional member.
-                member.peek(0)
-        self._byteorder = self._read_byteorder()
+        check_names(archive, self._top)
+        self._byteorder = byteorder_of(archive, self._top)
 
     def _read(self, path: str) -> bytes | None:
         member = self._archive.members.get(self._top + path)
         return None if member is None else member.read()
-
-    def _read_byteorder(self) -> ByteOrder:
-        stated = self._read("byteorder")
-        if stated == b"big":
-            return "big"
-        if not stated or stated == b"little":
-            return "little"
-        raise self._archive.source.error("its byte order is neither little nor big")
 
     def content(self) -> Branch:
         """All that the archive holds, with its pickles' values not yet described."""
@@ -108,7 +117,7 @@ class SavedZip:
         member = self._archive.members.get(path)
         if member is None:
             raise ValueError(f"the storage {path!r:.100} is missing")
-        return Blob(member.size, self._byteorder, member.read_into, member.read_part_into)
+        return blob_of(member, self._byteorder)
 
     def class_constants(self, class_path: str) -> dict[str, Any]:
         """A scripted class's settings, such as `groups`, which are in its code, not its state."""

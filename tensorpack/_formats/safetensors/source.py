@@ -12,7 +12,7 @@ from tensorpack._base.notes import Topic
 from tensorpack._base.signatures import check_transfer, identify
 from tensorpack._formats.opening import read_source
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Shape, Shifted, Tensor
+from tensorpack._tensor.core import Shape, Shifted, Tensor, unreadable
 
 # The format's constants, and its JSON.
 #
@@ -102,15 +102,18 @@ def _add_header(source: Source, header_bytes: bytearray) -> None:
     extents = []
     for name, fields in header.items():
         dtype, shape, begin, end = _parse_entry(source, name, fields)
+        extents.append((begin, end, name))
+        if dtype is None:
+            source.add(name, unreadable(end - begin, _unknown_type(source, name, fields["dtype"])))
+            continue
         place = Shifted(read_into, values_start + begin)
         source.add(name, Tensor(dtype, shape, end - begin, place))
-        extents.append((begin, end, name))
         if dtype.bits == 6:
             source.report(_SIX_BIT_FLOATS, name)
     _check_tensors_fill_file(source, extents, values_start)
 
 
-def _parse_entry(source: Source, name: str, fields: Any) -> tuple[DType, Shape, int, int]:
+def _parse_entry(source: Source, name: str, fields: Any) -> tuple[DType | None, Shape, int, int]:
     """A tensor's type and shape, and where it begins and ends, counted from the header's end."""
     try:
         code = fields["dtype"]
@@ -126,18 +129,20 @@ def _parse_entry(source: Source, name: str, fields: Any) -> tuple[DType, Shape, 
             raise _malformed(source, name)
 
     dtype = _DTYPES.get(code)
-    if dtype is None:
-        cause = f"tensor {name!r:.200} has the unknown type {code!r:.40}"
-        advice = "Upgrade tensorpack, or copy the file again."
-        raise source.error(cause, "unsupported_dtype", advice)
     shape = tuple(sizes)
     source.check_shape(name, shape)
-    if math.prod(shape) * dtype.bits != 8 * (end - begin):
+    if dtype is not None and math.prod(shape) * dtype.bits != 8 * (end - begin):
         raise source.error(
             f"tensor {name!r:.200} has {end - begin:,} bytes, which do not fit its type {code} "
             f"and its shape {sizes}"
         )
     return dtype, shape, begin, end
+
+
+def _unknown_type(source: Source, name: str, code: str) -> TensorPackError:
+    cause = f"tensor {name!r:.200} has the unknown type {code!r:.40}"
+    advice = "Upgrade tensorpack, copy the file again, or leave the tensor out with --exclude."
+    return source.error(cause, "unsupported_dtype", advice)
 
 
 def _malformed(source: Source, name: str) -> TensorPackError:
@@ -168,6 +173,8 @@ def read_sharded(source: Source) -> None:
     shard_of: dict[str, str] = index["weight_map"]
     shard_names = sorted(set(shard_of.values()))
     shards = {shard_name: _read_shard(source, shard_name) for shard_name in shard_names}
+    if any(shard.format == "flax" for shard in shards.values()):  # Its index joins keys by "/".
+        shard_of = {name.replace("/", "."): shard_name for name, shard_name in shard_of.items()}
     for name, shard_name in shard_of.items():
         if name not in shards[shard_name].tensors:
             raise source.error(
@@ -204,8 +211,8 @@ def _read_shard(source: Source, shard_name: str) -> Source:
     head = file.head()
     check_transfer(file.name, head)
     found = identify(head)
-    if found is not None and found.format == "pytorch":  # As in pytorch_model.bin.index.json.
-        options = replace(source.options, format="pytorch")
+    if found is not None and found.format in ("pytorch", "flax"):  # Each has such an index too.
+        options = replace(source.options, format=found.format)
         return source.resources.enter_context(read_source(file, options))
     shard = Source(file, source.options)
     read_whole(shard)

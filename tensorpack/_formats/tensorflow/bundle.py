@@ -2,18 +2,18 @@
 
 import math
 import os
-from itertools import islice
 from urllib.parse import urlsplit
 
 import numpy as np
 
-from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType
+from tensorpack._base.dtypes import STRING, DType
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.signatures import OLD_CHECKPOINT_ADVICE
+from tensorpack._formats._shared.byte_runs import LazyBytes, concatenated, from_whole_bytes, literal
 from tensorpack._formats._shared.protobuf.framing import SIZED, WireReader
 from tensorpack._formats._shared.protobuf.message import Message
-from tensorpack._formats._shared.protobuf.repeated import LazyBytes, concatenated, literal
 from tensorpack._formats.tensorflow.table import CheckedRange, crc32c, crc_matches
+from tensorpack._formats.tensorflow.types import element_type, shape_of
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import (
@@ -21,11 +21,8 @@ from tensorpack._tensor.core import (
     ReadInto,
     Shape,
     Tensor,
-    from_elements,
-    read_bytes,
     stored,
 )
-from tensorpack._tpk.layout.header import MAX_RANK
 
 # The fields of BundleHeaderProto, and of the VersionDef in it.
 _SHARD_COUNT = 1
@@ -33,62 +30,20 @@ _IS_BIG_ENDIAN = 2
 _VERSION = 3
 _OLDEST_READER = 2
 _THIS_READER = 1
-# The fields of BundleEntryProto, and of the TensorShapeProto in it.
-_DTYPE = 1
-_SHAPE = 2
+# The fields of BundleEntryProto.
 _SHARD = 3
 _OFFSET = 4
 _SIZE = 5
 _CRC = 6
-_DIMENSIONS = 2
-_DIMENSION_SIZE = 1
 
 _CRC_SIZE = 4
 _STRING_END = np.dtype("<u8")
 
-# TensorFlow's DataType. Codes 11 to 13, 15 and 16 are its quantized integers, which have no scale.
-_TYPE_NAMES = {
-    1: "float32",
-    2: "float64",
-    3: "int32",
-    4: "uint8",
-    5: "int16",
-    6: "int8",
-    7: "string",
-    8: "complex64",
-    9: "int64",
-    10: "bool",
-    11: "int8",
-    12: "uint8",
-    13: "int32",
-    14: "bfloat16",
-    15: "int16",
-    16: "uint16",
-    17: "uint16",
-    18: "complex128",
-    19: "float16",
-    22: "uint32",
-    23: "uint64",
-    24: "float8_e5m2",
-    25: "float8_e4m3fn",
-    26: "float8_e4m3fnuz",
-    28: "float8_e5m2fnuz",
-    29: "int4",
-    30: "uint4",
-    31: "int2",
-    32: "uint2",
-    33: "float4_e2m1fn",
-}
-
-
-def element_type(entry: Message) -> DType | None:
-    return BY_NAME.get(_TYPE_NAMES.get(entry.integer(_DTYPE), ""))
-
 
 class Bundle:
-    """A checkpoint's shards. `header` is the first value of its index."""
+    """A checkpoint's shards, which lie in `folder`. `header` is the first value of its index."""
 
-    def __init__(self, source: Source, header: Message | None) -> None:
+    def __init__(self, source: Source, index: Input, folder: str, header: Message | None) -> None:
         self.source = source
         if header is not None and header.has(_SHARD_COUNT, SIZED):  # a list of tensors
             raise source.error(
@@ -105,17 +60,13 @@ class Bundle:
             raise source.error(cause, "unsupported", "Upgrade tensorpack.")
         self._shard_count = header.integer(_SHARD_COUNT)
         self._byteorder: ByteOrder = "big" if header.integer(_IS_BIG_ENDIAN) else "little"
-        self._prefix = _prefix_of(source.file)
+        self._prefix = folder + _prefix_of(index)
 
     def type_and_shape(self, name: str, entry: Message) -> tuple[DType, Shape]:
         dtype = element_type(entry)
         if dtype is None:
             raise self.damage(name, "has an unknown type")
-        # One dimension past the limit is enough to be refused.
-        dimensions = islice(entry.message(_SHAPE).messages(_DIMENSIONS), MAX_RANK + 1)
-        shape = tuple(dimension.integer(_DIMENSION_SIZE) for dimension in dimensions)
-        self.source.check_shape(name, shape)
-        return dtype, shape
+        return dtype, shape_of(self.source, name, entry)
 
     def tensor(self, name: str, entry: Message) -> Tensor:
         """The tensor of an entry that is not sliced."""
@@ -130,7 +81,7 @@ class Bundle:
             raise self.damage(name, "has a size that does not fit its shape")
         read_into = self._checked(name, entry, shard, start, size)
         if dtype.packed:
-            return _from_whole_bytes(read_into, dtype, shape)
+            return from_whole_bytes(read_into, 0, dtype, shape)
         return stored(read_into, 0, dtype, shape, self._byteorder)
 
     def damage(self, name: str, problem: str) -> TensorPackError:
@@ -187,13 +138,3 @@ def _prefix_of(index: Input) -> str:
     is_url = index.path is None and index.location is not None
     path = urlsplit(index.location or "").path if is_url else index.name
     return os.path.basename(path).removesuffix(".index")
-
-
-def _from_whole_bytes(read_into: ReadInto, dtype: DType, shape: Shape) -> Tensor:
-    """TensorFlow gives a whole byte to each element that has fewer than 8 bits."""
-    whole_bytes = stored(read_into, 0, BY_NAME["uint8"], shape)
-
-    def elements(start: int, stop: int) -> Array:
-        return read_bytes(whole_bytes, start, stop).view(dtype.numpy)
-
-    return from_elements(dtype, shape, elements)

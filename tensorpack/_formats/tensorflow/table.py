@@ -33,16 +33,15 @@ class _Record(NamedTuple):
     value_stop: int
 
 
-def read_table(source: Source) -> Iterator[tuple[bytes, Message]]:
+def read_table(source: Source, file: Input) -> Iterator[tuple[bytes, Message]]:
     """Each key and its value, in the order of the keys."""
-    file = source.file
     if file.size < _FOOTER_SIZE or file.read(file.size - len(_MAGIC), len(_MAGIC)) != _MAGIC:
         cause = "the file is cut short, or is not the index of a TensorFlow checkpoint"
         raise source.error(cause, advice="Copy the checkpoint's .index file again.")
     footer = WireReader(file)
     _, _, second_pointer = _pointer(footer, file.size - _FOOTER_SIZE)
     start, size, _ = _pointer(footer, second_pointer)
-    block_list = _read_block(source, start, size)
+    block_list = _read_block(source, file, start, size)
 
     blocks_stop = 0
     previous_key = None
@@ -51,7 +50,7 @@ def read_table(source: Source) -> Iterator[tuple[bytes, Message]]:
         if start < blocks_stop:
             raise _damage(source, "its blocks overlap")
         blocks_stop = start + size
-        block = _read_block(source, start, size)
+        block = _read_block(source, file, start, size)
         for key, value_start, value_stop in _records(source, block):
             if previous_key is not None and key <= previous_key:
                 raise _damage(source, "its keys are out of order")
@@ -66,8 +65,8 @@ def _pointer(reader: WireReader, position: int) -> tuple[int, int, int]:
     return start, size, position
 
 
-def _read_block(source: Source, start: int, size: int) -> WireReader:
-    stored = bytes(source.file.read(start, size + _BLOCK_TRAILER.size))
+def _read_block(source: Source, file: Input, start: int, size: int) -> WireReader:
+    stored = bytes(file.read(start, size + _BLOCK_TRAILER.size))
     method, stored_crc = _BLOCK_TRAILER.unpack_from(stored, size)
     content_and_method = stored[: size + 1]
     if not crc_matches(crc32c(content_and_method), stored_crc):

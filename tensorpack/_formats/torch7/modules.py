@@ -323,6 +323,7 @@ class GraphNode:
     inputs: tuple[int, ...]  # earlier nodes, counted from 0
     module: Table | None
     select: int | None  # counted from 1
+    name: str | None  # from `annotate`
     split_count: int | None  # the length of the table that the node must give
 
 
@@ -369,10 +370,12 @@ def _node(data: Table, earlier: dict[Lua, int]) -> GraphNode:
     module = data.fields.get("module")
     if module is not None and not isinstance(module, Table):
         raise BadWiring(f"node {len(earlier) + 1} holds something other than a module")
+    name = field_of(data.fields.get("annotations"), "name")
     return GraphNode(
         inputs=tuple(earlier[source] for source in sources),
         module=module,
         select=_whole(data.fields.get("selectindex")),
+        name=name if isinstance(name, str) else None,
         split_count=_whole(data.fields.get("nSplitOutputs")),
     )
 

@@ -39,6 +39,7 @@ class View:
     offset: int  # counted from 0, where the file counts from 1
     storage: Tensor | None
     is_storage: bool = False
+    is_on_gpu: bool = False
 
 
 Lua: TypeAlias = Table | Function | View | str | float | bool | None

@@ -47,6 +47,7 @@ class _Lister:
     def __init__(self, source: Source, own_names: dict[Table, str]) -> None:
         self._source = source
         self._own_names = own_names
+        self._node_names: dict[Table, str] = {}  # of the modules in the graphs opened so far
 
     def part(self, path: str, value: Lua) -> Held:
         own_name = self._own_names.get(value) if isinstance(value, Table) else None
@@ -76,6 +77,8 @@ class _Lister:
 
     def _layer(self, name: str, module: Table, fields: Sequence[tuple[str, Lua]]) -> OutlineLayer:
         layer = OutlineLayer(name, module.kind or "", 0)
+        if module in self._node_names:
+            layer.settings["node"] = self._node_names[module]
         for key, value in fields:
             is_private = key.startswith("_") and not isinstance(value, View)
             if is_private or is_scratch(module, key) or (key == "name" and value == name):
@@ -129,6 +132,8 @@ class _Lister:
             if node.module is not None and unused[node.module]:
                 position = unused[node.module].popleft()
                 wired[position] = modules[position]._replace(inputs=inputs)
+                if node.name is not None:
+                    self._node_names.setdefault(node.module, node.name)
                 results.append(modules[position].name)
             else:
                 results.append(_passed_on(node, inputs))

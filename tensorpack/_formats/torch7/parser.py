@@ -184,7 +184,7 @@ class _Parser:
             version = int(stated_version[1])
             kind = self._text()
         if kind in _TENSORS:
-            return self._build_tensor(index, _TENSORS[kind])
+            return self._build_tensor(index, _TENSORS[kind], is_on_gpu="Cuda" in kind)
         if kind in _STORAGES:
             return self._storage(index, _STORAGES[kind])
         if kind == "tds.Vec":
@@ -219,7 +219,7 @@ class _Parser:
             table.pairs.append(("value", body))
         return table
 
-    def _build_tensor(self, index: int, dtype: DType) -> _Builder:
+    def _build_tensor(self, index: int, dtype: DType, is_on_gpu: bool) -> _Builder:
         rank = _size(self._scanner.integer())
         shape = self._scanner.longs(rank)
         strides = self._scanner.longs(rank)
@@ -231,7 +231,7 @@ class _Parser:
             storage = None
         else:
             raise Malformed("a tensor has no storage of its own type")
-        view = View(dtype, shape, strides, offset - 1, storage)
+        view = View(dtype, shape, strides, offset - 1, storage, is_on_gpu=is_on_gpu)
         self._by_index[index] = view
         return view
 

@@ -120,7 +120,9 @@ def _read_formula(file: str, name: str, tensors: Mapping[str, Tensor]) -> _Formu
     axis = tensor.attrs.get("quant_axis")
     block_size = tensor.attrs.get("quant_block_size")
     # PyTorch keeps scales as doubles, and multiplies in doubles where each channel has a scale.
-    in_doubles = scale.dtype.bits == 64 and axis is not None
+    # So does TensorFlow.js, whose zero point is no integer.
+    has_float_zero = bool(zero_point) and zero_point[0].dtype.name == "float64"
+    in_doubles = scale.dtype.bits == 64 and (axis is not None or has_float_zero)
     return _Formula(
         scale,
         zero_point[0] if zero_point else None,

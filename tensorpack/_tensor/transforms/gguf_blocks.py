@@ -4,6 +4,7 @@ A tensor of such a type is kept as its bytes: uint8, with whole blocks along its
 attribute `quant_scheme` names the type.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import BY_NAME, Array
 from tensorpack._base.errors import import_extra
-from tensorpack._tensor.core import Tensor, from_elements, read_elements
+from tensorpack._tensor.axes import whole_numbers
+from tensorpack._tensor.core import Attrs, Shape, Tensor, from_elements, read_elements
 from tensorpack._tensor.orders import arranged
 
 
@@ -30,7 +32,7 @@ BLOCK_TYPES = (
     BlockType(6, "Q5_0", 32, 22),
     BlockType(7, "Q5_1", 32, 24),
     BlockType(8, "Q8_0", 32, 34),
-    BlockType(9, "Q8_1", 32, 40),
+    BlockType(9, "Q8_1", 32, 36),
     BlockType(10, "Q2_K", 256, 84),
     BlockType(11, "Q3_K", 256, 110),
     BlockType(12, "Q4_K", 256, 144),
@@ -52,9 +54,13 @@ BLOCK_TYPES = (
     BlockType(33, "Q4_0_8_8", 32, 18),
     BlockType(34, "TQ1_0", 256, 54),
     BlockType(35, "TQ2_0", 256, 66),
+    BlockType(36, "IQ4_NL_4_4", 32, 18),  # These three have been dropped too.
+    BlockType(37, "IQ4_NL_4_8", 32, 18),
+    BlockType(38, "IQ4_NL_8_8", 32, 18),
     BlockType(39, "MXFP4", 32, 17),
     BlockType(40, "NVFP4", 64, 36),
     BlockType(41, "Q1_0", 128, 18),
+    BlockType(42, "Q2_0", 64, 18),
 )
 _BY_NAME = {row.name: row for row in BLOCK_TYPES}
 
@@ -62,6 +68,16 @@ _BY_NAME = {row.name: row for row in BLOCK_TYPES}
 def block_type_of(tensor: Tensor) -> BlockType | None:
     """The type that a tensor's attributes name, if that is one of GGUF's."""
     return _BY_NAME.get(str(tensor.attrs.get("quant_scheme")))
+
+
+def value_shape(shape: Shape, attrs: Attrs) -> Shape:
+    """The shape of a tensor's values, which for one of blocks is not that of its bytes."""
+    block = _BY_NAME.get(str(attrs.get("quant_scheme")))
+    if block is None or not shape:
+        return shape
+    in_rows = (*shape[:-1], shape[-1] // block.nbytes * block.values)
+    stated = whole_numbers(attrs.get("quant_shape"))
+    return stated if stated and math.prod(stated) == math.prod(in_rows) else in_rows
 
 
 def problem_with_blocks(file: str, tensor: Tensor, block: BlockType) -> str | None:
@@ -74,7 +90,7 @@ def problem_with_blocks(file: str, tensor: Tensor, block: BlockType) -> str | No
     gguf = import_extra("gguf", "gguf", "dequantizing GGUF's blocks", file)
     try:
         _decode(gguf, block, np.zeros(block.nbytes, np.uint8))
-    except (KeyError, NotImplementedError):
+    except (KeyError, NotImplementedError, ValueError):
         return f"the installed gguf package cannot decode {block.name}"
     return None
 
@@ -91,8 +107,7 @@ def blocks_as_floats(tensor: Tensor, block: BlockType) -> Tensor:
         data = read_elements(stored, first_block * block.nbytes, end_block * block.nbytes)
         return _decode(gguf, block, data)[skip : skip + stop - start]
 
-    *leading_axes, row_bytes = stored.shape
-    shape = (*leading_axes, row_bytes // block.nbytes * block.values)
+    shape = value_shape(stored.shape, stored.attrs)
     return stored.derive(from_elements(BY_NAME["float32"], shape, elements), block.name)
 
 

@@ -254,7 +254,6 @@ def test_the_oldest_format_is_read(tmp_path):
 @pytest.mark.parametrize(
     ("member", "words"),
     [
-        ("m/archive_format", "torch.export"),
         ("model.weights.npz", "Keras"),
         ("weights/model.pt", "a zip archive of 'weights/model.pt'"),
     ],

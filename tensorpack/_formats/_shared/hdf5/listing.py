@@ -139,6 +139,10 @@ class _Lister:
         place = _place(dataset)
         if place is not None:
             return [{"path": [], "place": place, "labels": _labels(dataset.dtype, ())}]
+        problem = _missing_filter(dataset)
+        if problem is not None:
+            return [{"path": [], "missing_filter": problem, "size": dataset.id.get_storage_size()}]
+
         is_held = dataset.nbytes <= min(_SMALL_DATASET, self._bytes_to_hold, self._bytes_to_decode)
         self._bytes_to_hold -= dataset.nbytes if is_held else 0
         fields = list(_decoded_fields(self._source, dataset, is_held))
@@ -266,7 +270,6 @@ _NOT_AN_ARRAY = Topic(
 
 
 def _decoded_fields(source: Source, dataset: _Dataset, is_held: bool) -> Iterator[Field]:
-    _check_filters(source, dataset)
     dtype = dataset.dtype
     if is_held and dtype.kind in "iufc" and dtype.metadata is None and dataset.nbytes:
         array = np.empty(dataset.shape, dtype)
@@ -291,16 +294,16 @@ def _memory_type(type_text: str) -> Any:
 _has_filter = cache(h5py.h5z.filter_avail)
 
 
-def _check_filters(source: Source, dataset: _Dataset) -> None:
+def _missing_filter(dataset: _Dataset) -> str | None:
+    """Why a dataset cannot be decoded, or None if h5py has all of its filters."""
     for position in range(dataset.properties.get_nfilters()):
         code, _, _, name = dataset.properties.get_filter(position)
         if not _has_filter(code):
-            raise source.error(
+            return (
                 f"dataset {h5py.Dataset(dataset.id).name!r:.200} is compressed by filter {code} "
-                f"({name.decode(errors='replace')!r:.60}), which h5py lacks",
-                "unsupported",
-                "Set HDF5_PLUGIN_PATH to a folder that has the filter, or save it with gzip.",
+                f"({name.decode(errors='replace')!r:.60}), which h5py lacks"
             )
+    return None
 
 
 def _is_text(dtype: np.dtype[Any]) -> bool:

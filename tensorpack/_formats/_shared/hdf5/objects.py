@@ -16,10 +16,13 @@ from tensorpack._source.graph import Branch, Edge, Omitted, Plain, TensorLeaf, V
 from tensorpack._source.names import valid_text
 from tensorpack._source.nested import add_graph, read_graph
 from tensorpack._source.source import Source
-from tensorpack._tensor.core import Tensor, read_bytes, stored
+from tensorpack._tensor.core import Tensor, read_bytes, stored, unreadable
 from tensorpack._tensor.orders import arranged
 
 _MOST_SOFT_LINKS = 16  # in one path, as in HDF5 itself
+_GET_THE_FILTER = (
+    "Set HDF5_PLUGIN_PATH to a folder that has the filter, or leave the dataset out with --exclude."
+)
 
 _ENUMERATION = Topic(
     "converted",
@@ -125,6 +128,9 @@ def _field(decoded: Source, postponed: _Postponed, record: dict[str, Any]) -> Fi
         tensor = decoded.tensors[record["tensor"]]
     elif "postponed" in record:
         tensor = postponed.tensor(**record["postponed"])
+    elif "missing_filter" in record:
+        error = decoded.error(record["missing_filter"], "unsupported", _GET_THE_FILTER)
+        tensor = unreadable(min(record["size"], decoded.file.size), error)
     else:
         return Field(path, None, topic)
     if record.get("labels"):

@@ -78,6 +78,14 @@ class Message:
         """A string, with any bytes that are not UTF-8 as `surrogateescape` decodes them."""
         return self._content(number, SIZED).decode(errors="surrogateescape")
 
+    def place(self, number: int) -> range:
+        """Where the content of a field of bytes lies in the file."""
+        if number not in self:
+            return range(0)
+        field = self._last_fields[number]
+        self._check_type(field, SIZED)
+        return range(field.body, field.stop)
+
     def message(self, number: int) -> "Message":
         if number not in self:
             return Message(self._reader, 0, 0)

@@ -6,15 +6,14 @@ public functions turn a list of runs into the bytes of a tensor.
 """
 
 import re
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 
 import numpy as np
 
 from tensorpack._base.dtypes import Array
+from tensorpack._formats._shared.byte_runs import LazyBytes, concatenated, file_range, on_demand
 from tensorpack._formats._shared.protobuf.framing import (
     FIXED_WIDTHS,
     LONGEST_VARINT,
@@ -29,55 +28,6 @@ from tensorpack._formats._shared.protobuf.framing import (
     damaged_field,
 )
 from tensorpack._io.input import Input
-from tensorpack._tensor.core import ReadInto, Shifted, frozen_by_mypy
-
-# Bytes whose length is known, but which are read or computed only when they are asked for.
-
-
-@frozen_by_mypy
-class LazyBytes:
-    """`read_into(offset, buffer)` fills the buffer from any offset, as a `Tensor`'s does."""
-
-    size: int
-    read_into: ReadInto
-
-
-def file_range(file: Input, start: int, stop: int) -> LazyBytes:
-    return LazyBytes(stop - start, Shifted(file.read_into, start))
-
-
-def _on_demand(size: int, make: Callable[[], bytes]) -> LazyBytes:
-    """The `size` bytes that `make` returns. Each read calls it again, so they should be few."""
-
-    def read_into(offset: int, buffer: memoryview) -> None:
-        _copy_from(make(), offset, buffer)
-
-    return LazyBytes(size, read_into)
-
-
-def literal(data: bytes) -> LazyBytes:
-    return LazyBytes(len(data), partial(_copy_from, data))
-
-
-def _copy_from(data: bytes, offset: int, buffer: memoryview) -> None:
-    buffer[:] = memoryview(data)[offset : offset + len(buffer)]
-
-
-def concatenated(parts: Sequence[LazyBytes]) -> LazyBytes:
-    if len(parts) == 1:
-        return parts[0]
-    starts = list(accumulate((part.size for part in parts), initial=0))
-
-    def read_into(offset: int, buffer: memoryview) -> None:
-        while len(buffer):
-            index = bisect_right(starts, offset) - 1
-            count = min(starts[index + 1] - offset, len(buffer))
-            parts[index].read_into(offset - starts[index], buffer[:count])
-            offset += count
-            buffer = buffer[count:]
-
-    return LazyBytes(starts[-1], read_into)
-
 
 # Runs of items.
 
@@ -188,7 +138,7 @@ def fixed_bytes(file: Input, runs: Sequence[ItemRun], width: int) -> LazyBytes:
     parts = []
     for run in runs:
         if run.tag_size:
-            parts.append(_on_demand(run.count * width, partial(without_tags, run)))
+            parts.append(on_demand(run.count * width, partial(without_tags, run)))
         else:
             parts.append(file_range(file, run.start, run.stop))
     return concatenated(parts)
@@ -207,7 +157,7 @@ def varint_bytes(
         check(values)
         return values.astype(f"<u{width}").tobytes()
 
-    return concatenated([_on_demand(run.count * width, partial(narrowed, run)) for run in runs])
+    return concatenated([on_demand(run.count * width, partial(narrowed, run)) for run in runs])
 
 
 def _decode_varints(file: Input, run: ItemRun) -> Array:
@@ -239,11 +189,11 @@ def string_bytes(file: Input, runs: Sequence[ItemRun]) -> LazyBytes:
     text_before = 0
     for run in runs:
         make_ends = partial(_string_ends, file, run, text_before)
-        ends.append(_on_demand(run.count * _STRING_END.itemsize, make_ends))
+        ends.append(on_demand(run.count * _STRING_END.itemsize, make_ends))
         if run.count == 1:  # a string with a run to itself may be too long to hold in memory
             texts.append(file_range(file, run.text_start, run.stop))
         else:
-            texts.append(_on_demand(run.text_size, partial(_joined_strings, file, run)))
+            texts.append(on_demand(run.text_size, partial(_joined_strings, file, run)))
         text_before += run.text_size
     return concatenated(ends + texts)
 

@@ -5,6 +5,7 @@ import pickletools
 from collections.abc import Callable
 from typing import IO, Any, TypeAlias
 
+from tensorpack._base.errors import TensorPackError
 from tensorpack._formats._shared.unpickling.records import DICT, SET, Global, Record, Span, name_of
 from tensorpack._io.input import Input
 from tensorpack._source.source import Source
@@ -65,9 +66,21 @@ def load(
     with source.parsing("its pickle"):
         try:
             return _Machine(resolve, file, after_build).run(stream)
+        except _TextMode:
+            raise text_mode_error(source) from None
         except (AttributeError, IndexError, KeyError, TypeError) as error:
             # These come from an opcode that finds the wrong values on the stack, or too few.
             raise ValueError(f"it makes no sense at byte {stream.tell():,}") from error
+
+
+class _TextMode(Exception):
+    """A line of the pickle ends in CR LF."""
+
+
+def text_mode_error(source: Source) -> TensorPackError:
+    cause = "its pickle was saved or copied as text, which changed its line ends to CR LF"
+    advice = "Copy it again in binary mode. One that Python 2 wrote so is mended by dos2unix."
+    return source.error(cause, "text_mode", advice)
 
 
 class _Machine:
@@ -329,6 +342,8 @@ def _global(module: Any, name: Any) -> Global:
     """A global under one name, whichever release of Python or NumPy wrote it."""
     if type(module) is not str or type(name) is not str:
         raise TypeError
+    if name.endswith("\r"):
+        raise _TextMode
     if len(module) + len(name) > _LONGEST_GLOBAL:
         raise ValueError("a class has an impossibly long name")
     module = _PYTHON_2_MODULES.get(module, module).replace("numpy._core", "numpy.core")
@@ -342,6 +357,15 @@ def _read_quoted_string(stream: Any) -> str:
     return codecs.decode(escaped, "unicode_escape")
 
 
+def _read_memo_index(stream: Any) -> int:
+    """The argument of PUT, which every pickle of protocol 0 has. `int` would skip a CR."""
+    line = stream.readline()
+    if line.endswith(b"\r\n"):
+        raise _TextMode
+    return int(line)
+
+
+_OWN_READERS = {"STRING": _read_quoted_string, "PUT": _read_memo_index}
 _Step: TypeAlias = Callable[[_Machine, Any], object]
 
 # Each row has the names of some opcodes, and what the machine does for them.
@@ -399,8 +423,7 @@ def _opcode_table() -> dict[bytes, tuple[Callable[[Any], Any] | None, _Step]]:
         for name in names.split():
             opcode = opcodes[name]
             reader: Callable[[Any], Any] | None = opcode.arg.reader if opcode.arg else None
-            if name == "STRING":
-                reader = _read_quoted_string
+            reader = _OWN_READERS.get(name, reader)
             table[opcode.code.encode("latin-1")] = reader, step
     return table
 

@@ -51,6 +51,12 @@ class Module:
     def is_cudnn(self) -> bool:
         return self.kind.startswith("cudnn.")
 
+    @property
+    def is_on_gpu(self) -> bool:
+        """Old modules have no `_type`, but their buffers show it too."""
+        views = (value for value in self.table.fields.values() if isinstance(value, View))
+        return "Cuda" in str(self.get("_type")) or any(view.is_on_gpu for view in views)
+
     def forward(self, flow: Flow) -> Flow:
         return self.trace.forward(self, flow)
 

@@ -47,7 +47,7 @@ def test_the_docs_list_exactly_the_classes_that_are_known():
         for group, names in rows
         for name in re.findall(r"`([\w.]+)`", names)
     }
-    assert listed == set(CLASSES)
+    assert listed | {"OneHot"} == set(CLASSES)  # char-rnn's own class has no package
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,7 @@ def test_the_docs_list_exactly_the_classes_that_are_known():
         ("Mean", {"dimension": 3}, IMAGES.mean(2)),
         ("Replicate", {"nfeatures": 2}, np.stack([IMAGES, IMAGES])),
         ("Copy", {"updateOutput": Function()}, IMAGES),
+        ("Sqrt", {"eps": 100, "_type": "torch.CudaTensor"}, np.sqrt(IMAGES + 100)),
         ("StyleLoss", {"target": noise(4, 4)}, IMAGES),
     ],
 )
@@ -219,3 +220,9 @@ def test_nnxs_normalization_takes_one_image_and_finds_its_own_threshold():
     spread = np.sqrt(correlate(centred**2, kernel, 1)) / coverage
     normal = (centred / np.maximum(spread, spread.mean()))[0]
     assert_close(run_model(x[0])[0], normal * weight[:, :, None] + bias[:, None, None])
+
+
+def test_char_rnns_one_hot_counts_from_one():
+    indices = np.array([1, 3])
+    network = chain(Object("OneHot", outputSize=3))
+    assert_close(forward(network, indices), np.eye(3)[indices - 1])

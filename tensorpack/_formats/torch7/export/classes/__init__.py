@@ -86,6 +86,7 @@ CLASSES: dict[str, Forward] = {
     "nn.LookupTable": linear.lookup_table,
     "nn.LookupTableMaskZero": linear.lookup_table_mask_zero,
     "nn.OneHot": linear.one_hot,
+    "OneHot": linear.char_rnn_one_hot,
     # Convolutions
     "nn.SpatialConvolution": convolutions.convolution("HW"),
     "cudnn.SpatialConvolution": convolutions.convolution("HW"),
@@ -173,7 +174,7 @@ CLASSES: dict[str, Forward] = {
     "nn.Abs": activations.operator("Abs"),
     "nn.Exp": activations.operator("Exp"),
     "nn.Log": activations.operator("Log"),
-    "nn.Sqrt": activations.operator("Sqrt"),
+    "nn.Sqrt": activations.sqrt,
     "nn.Square": activations.square,
     "nn.Power": activations.power,
     "nn.AddConstant": activations.add_constant,

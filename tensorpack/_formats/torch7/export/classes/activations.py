@@ -17,6 +17,13 @@ def operator(op: str) -> Forward:
     return on_tensor(lambda _module, x: ops.apply(op, x))
 
 
+@on_tensor
+def sqrt(module: Module, x: Value) -> Value:
+    """cunn adds `eps` first, and the CPU's code ignores it."""
+    eps = module.number("eps", 0) if module.is_on_gpu else 0
+    return ops.apply("Sqrt", x + eps if eps else x)
+
+
 def in_place_operator(op: str) -> Forward:
     return may_work_in_place(lambda _module, x: ops.apply(op, x))
 

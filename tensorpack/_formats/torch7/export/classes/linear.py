@@ -180,3 +180,8 @@ def one_hot(module: Module, x: Value) -> Value:
     settings = [graph.integers(count), graph.integers([0, 1])]
     ones = graph.add("OneHot", [from_zero, *settings], (*x.shape, count))
     return ops.apply("Cast", ones, to=graph.dtype.code)
+
+
+def char_rnn_one_hot(module: Module, flow: Flow) -> Flow:
+    """char-rnn's own class takes only a vector, with an index for each sample."""
+    return one_hot(module, expect.shape(expect.tensor(flow), (BATCH,)))
