@@ -96,3 +96,4 @@ nav:
   - Development:
       - Contributing: CONTRIBUTING.md
       - Architecture: architecture.md
+      - Testing: testing.md
