@@ -1,4 +1,4 @@
-"""The one walk of a graph: every leaf gets a dotted name, or a line in a note.
+"""The walk that names a graph's leaves: each gets a dotted name, or a line in a note.
 
 Whatever the walk does not hand back, it reports. The one exception is a module's settings, which
 the format marks with `Mode.TENSORS_ONLY`.

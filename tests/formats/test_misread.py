@@ -1,13 +1,16 @@
 """Intact files that are easy to misread, or to call damaged."""
 
+import io
+import json
 import pickle
 import struct
+import zipfile
 
 import numpy as np
 import pytest
 
 import tensorpack
-from tests.support import SOURCES, refused
+from tests.support import SOURCES, refused, run
 
 MEAN = np.arange(12, dtype="<f4").reshape(1, 3, 2, 2)
 
@@ -114,3 +117,58 @@ def test_a_bin_target_is_a_pytorch_file(tmp_path):
     tensorpack.write(tmp_path / "a.tpk", {"w": MEAN})
     tensorpack.unpack(tmp_path / "a.tpk", tmp_path / "pytorch_model.bin")
     assert tensorpack.info(tmp_path / "pytorch_model.bin").format == "pytorch"
+
+
+def test_stats_sees_a_nan_inside_a_gguf_block(tmp_path):
+    pytest.importorskip("gguf")
+    q4_0 = 2
+    block = np.float16("nan").tobytes() + bytes(16)
+    (tmp_path / "a.gguf").write_bytes(gguf_row(q4_0, 32, block))
+    assert run("stats", tmp_path / "a.gguf", "--check").exit_code == 1
+
+
+def test_a_tensor_that_comfyui_reshaped_gets_its_shape_back(tmp_path):
+    gguf = pytest.importorskip("gguf")
+    values = np.arange(512, dtype="float32")
+    writer = gguf.GGUFWriter(tmp_path / "a.gguf", "flux")
+    writer.add_array("comfy.gguf.orig_shape.w", [8, 64])
+    writer.add_tensor("w", values.reshape(2, 256))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    np.testing.assert_array_equal(tensorpack.load(tmp_path / "a.gguf")["w"], values.reshape(8, 64))
+
+
+def test_a_safetensors_tensor_of_an_unknown_type_does_not_block_the_others(tmp_path):
+    entries = {
+        "odd": {"dtype": "F3", "shape": [2], "data_offsets": [0, 1]},
+        "w": {"dtype": "U8", "shape": [1], "data_offsets": [1, 2]},
+    }
+    header = json.dumps(entries).encode()
+    (tmp_path / "a.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + b"\0\7")
+    assert tensorpack.load(tmp_path / "a.safetensors", names=["w"])["w"].tolist() == [7]
+
+
+def test_a_shared_keras_layer_does_not_shift_its_neighbours_names(tmp_path):
+    h5py = pytest.importorskip("h5py")
+
+    def layer(class_name, name, **settings):
+        return {"class_name": class_name, "config": {"name": name, **settings}}
+
+    first, shared, last = (layer("Dense", name) for name in ("dense", "dense_1", "dense_2"))
+    inner = layer("Functional", "inner", layers=[shared])
+    config = layer("Functional", "top", layers=[first, inner, shared, last])
+    places = ["layers/dense", "layers/functional/layers/dense", "layers/dense_1"]
+    weights = io.BytesIO()
+    with h5py.File(weights, "w") as file:
+        file.create_group("vars")
+        file.create_group("layers/functional/vars")
+        for number, place in enumerate(places):
+            file[f"{place}/vars/0"] = np.full((2, 2), number, "f4")
+    with zipfile.ZipFile(tmp_path / "a.keras", "w") as archive:
+        archive.writestr("config.json", json.dumps(config))
+        archive.writestr("model.weights.h5", weights.getvalue())
+
+    got = {name: array[0, 0] for name, array in tensorpack.load(tmp_path / "a.keras").items()}
+    assert got == {"dense.kernel": 0, "inner.dense_1.kernel": 1, "dense_2.kernel": 2}

@@ -1,4 +1,4 @@
-"""The one walk names every leaf of a tree, or reports it."""
+"""The walk names every leaf of a tree, or reports it."""
 
 import pytest
 from hypothesis import given
