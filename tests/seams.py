@@ -8,6 +8,7 @@ import uuid
 from itertools import combinations
 
 import numpy as np
+import pytest
 
 import tensorpack
 from tests.support import run
@@ -81,6 +82,8 @@ def pack_by_command(source, target, pair):
 
 
 def packed(pair, tmp_path, pack=pack_in_python):
+    if "from a URL" in pair or "to a URL" in pair:
+        pytest.importorskip("fsspec")
     url = f"memory://{uuid.uuid4()}"
     source = make_source(pair, url if "from a URL" in pair else tmp_path)
     target = f"{url if 'to a URL' in pair else tmp_path}/out.tpk"
