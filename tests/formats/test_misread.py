@@ -96,6 +96,7 @@ def test_a_pickle_whose_line_ends_were_changed_is_refused(tmp_path):
 
 
 def test_a_saved_model_gives_the_constants_of_its_graph():
+    pytest.importorskip("google_crc32c")
     got = tensorpack.load(SOURCES / "tensorflow/saved_model_constants")
     (weight,) = (array for array in got.values() if array.ndim == 2)
     np.testing.assert_array_equal(weight, np.arange(2000).reshape(2, 1000))
