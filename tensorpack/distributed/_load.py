@@ -34,6 +34,7 @@ class StorageReader(storage.StorageReader):
     only the blocks that hold its own part of each tensor. `classes` is as in `tensorpack.restore`.
     Nothing in the folder is run or unpickled.
 
+    >>> import torch
     >>> import torch.distributed.checkpoint as dcp
     >>> writer = tensorpack.distributed.StorageWriter("run")
     >>> _ = dcp.save({"w": torch.ones(2), "step": 7}, storage_writer=writer, no_dist=True)

@@ -49,6 +49,7 @@ class StorageWriter(storage.StorageWriter, AsyncStager):
     removed. `compress` is as in `tensorpack.write`. `sync_files=False` does not wait for the disk,
     as in torch's `FileSystemWriter`.
 
+    >>> import torch
     >>> import torch.distributed.checkpoint as dcp
     >>> state = {"model": {"w": torch.ones(2, 3)}, "step": 7}
     >>> _ = dcp.save(state, storage_writer=StorageWriter("run"), no_dist=True)
