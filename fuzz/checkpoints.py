@@ -7,9 +7,7 @@ import io
 from pathlib import Path
 from unittest.mock import patch
 
-from fuzz.reading import read_all
-from tensorpack import TensorPackError
-from tensorpack._formats.opening import open_source
+from fuzz.reading import is_accepted
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._source.source import Source, SourceOptions
 
@@ -42,9 +40,4 @@ def exercise(data: bytes) -> bool:
         patch("tensorpack._formats.tensorflow.table.crc_matches", lambda crc, stored: True),
         patch.object(Source, "open_beside", _open_shard),
     ):
-        try:
-            with open_source(io.BytesIO(data), options) as source:
-                read_all(source)
-        except TensorPackError:
-            return False
-    return True
+        return is_accepted(data, options)

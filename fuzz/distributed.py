@@ -7,10 +7,8 @@ import io
 from pathlib import Path
 from unittest.mock import patch
 
-from fuzz.reading import read_all, reseal
-from tensorpack import TensorPackError
+from fuzz.reading import is_accepted, reseal
 from tensorpack._base.signatures import resembles_tpk
-from tensorpack._formats.opening import open_source
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._source.source import Source, SourceOptions
 
@@ -30,9 +28,4 @@ def exercise(data: bytes) -> bool:
     if resembles_tpk(data):
         data = reseal(data)
     with patch.object(Source, "open_beside", _open_sample):
-        try:
-            with open_source(io.BytesIO(data), SourceOptions(format="dcp")) as source:
-                read_all(source)
-        except TensorPackError:
-            return False
-    return True
+        return is_accepted(data, SourceOptions(format="dcp"))

@@ -7,9 +7,7 @@ import io
 import zipfile
 from pathlib import Path
 
-from fuzz.reading import read_all
-from tensorpack import TensorPackError
-from tensorpack._formats.opening import open_source
+from fuzz.reading import is_accepted
 from tensorpack._source.source import SourceOptions
 
 with zipfile.ZipFile(Path(__file__).parent.parent / "fixtures/sources/pt2/views.pt2") as _sample:
@@ -26,9 +24,4 @@ def exercise(data: bytes) -> bool:
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in {**MEMBERS, LISTING: data}.items():
             archive.writestr(name, content)
-    try:
-        with open_source(io.BytesIO(file.getvalue()), SourceOptions(format="pt2")) as source:
-            read_all(source)
-    except TensorPackError:
-        return False
-    return True
+    return is_accepted(file.getvalue(), SourceOptions(format="pt2"))

@@ -1,10 +1,24 @@
-"""What every target does with a source that has opened."""
+"""What every target does with a file."""
 
+import io
 import struct
 import zlib
 
+from tensorpack import TensorPackError
+from tensorpack._formats.opening import open_source
+from tensorpack._source.source import SourceOptions
 from tensorpack._tensor.core import to_array
 from tensorpack._tpk.layout.plan import plan_file
+
+
+def is_accepted(data: bytes, options: SourceOptions) -> bool:
+    """Whether the bytes open and read as a source. Any error but a refusal is raised."""
+    try:
+        with open_source(io.BytesIO(data), options) as source:
+            read_all(source)
+    except TensorPackError:
+        return False
+    return True
 
 
 def read_all(source) -> None:

@@ -5,9 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fuzz import checkpoints, distributed, dumps, hdf5_edits, layouts, pt2, tfjs, tree
-from fuzz.reading import read_all, reseal
+from fuzz.reading import is_accepted, reseal
 from tensorpack import TensorPackError, pack, read, verify
-from tensorpack._formats.opening import open_source
 from tensorpack._formats.table import FORMATS
 from tensorpack._source.source import SourceOptions
 
@@ -82,9 +81,4 @@ def exercise(name: str, data: bytes) -> bool:
             verify(io.BytesIO(data))
         with suppress(TensorPackError):  # without the blocks' checksums, changed streams are read
             _read_unverified(data)
-    try:
-        with open_source(io.BytesIO(data), SourceOptions(format=name)) as source:
-            read_all(source)
-    except TensorPackError:
-        return False
-    return True
+    return is_accepted(data, SourceOptions(format=name))

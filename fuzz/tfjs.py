@@ -4,9 +4,7 @@ import io
 from pathlib import Path
 from unittest.mock import patch
 
-from fuzz.reading import read_all
-from tensorpack import TensorPackError
-from tensorpack._formats.opening import open_source
+from fuzz.reading import is_accepted
 from tensorpack._io.file_object import ObjectInput
 from tensorpack._source.source import Source, SourceOptions
 
@@ -24,9 +22,4 @@ def _open_shard(source: Source, name: str) -> ObjectInput:
 
 def exercise(data: bytes) -> bool:
     with patch.object(Source, "open_beside", _open_shard):
-        try:
-            with open_source(io.BytesIO(data), SourceOptions(format="tfjs")) as source:
-                read_all(source)
-        except TensorPackError:
-            return False
-    return True
+        return is_accepted(data, SourceOptions(format="tfjs"))
