@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tensorpack
-from tests.support import run
+from tests.support import all_facts, run
 
 WEIGHT = np.linspace(-1, 1, 48 * 64, dtype="float32").reshape(48, 64)  # In×Out
 BIAS = np.arange(64, dtype="float32")
@@ -36,6 +36,12 @@ PAIRS = list(combinations(FEATURES, 2))
 REFUSED_PAIR = ("tree", "layout")
 PAIRS.remove(REFUSED_PAIR)
 LOCAL_PAIRS = [pair for pair in PAIRS if "to a URL" not in pair]
+
+
+# The options that `unpack` has too, and the files that it writes.
+UNPACK_OPTIONS = ["tree", "layout", "filter", "cast", "rename"]
+UNPACK_PAIRS = [pair for pair in PAIRS if set(pair) <= set(UNPACK_OPTIONS)]
+TARGETS = ["a.pt", "a.safetensors", "a.npz", "a.mat", "a.params", "folder"]
 
 
 def make_source(pair, folder):
@@ -68,26 +74,26 @@ def expected(pair):
     return want
 
 
-def pack_in_python(source, target, pair):
+def in_python(verb, source, target, features):
     options = {}
-    for feature in OPTIONS.keys() & pair:
+    for feature in OPTIONS.keys() & features:
         options |= OPTIONS[feature][0]
-    return tensorpack.pack(source, target, **options)
+    return getattr(tensorpack, verb)(source, target, **options)
 
 
-def pack_by_command(source, target, pair):
-    flags = [flag for feature in pair if feature in OPTIONS for flag in OPTIONS[feature][1]]
-    result = run("pack", source, target, *flags)
+def by_command(verb, source, target, features):
+    flags = [flag for feature in features if feature in OPTIONS for flag in OPTIONS[feature][1]]
+    result = run(verb, source, target, *flags)
     assert result.exit_code == 0, result.stderr
 
 
-def packed(pair, tmp_path, pack=pack_in_python):
+def packed(pair, tmp_path, call=in_python):
     if "from a URL" in pair or "to a URL" in pair:
         pytest.importorskip("fsspec")
     url = f"memory://{uuid.uuid4()}"
     source = make_source(pair, url if "from a URL" in pair else tmp_path)
     target = f"{url if 'to a URL' in pair else tmp_path}/out.tpk"
-    pack(source, target, pair)
+    call("pack", source, target, pair)
     return target
 
 
@@ -98,3 +104,18 @@ def packed_pairs(folder):
         (folder / str(number)).mkdir()
         files[pair] = packed(pair, folder / str(number))
     return files
+
+
+def check_each_option(source, folder, as_written):
+    """Pack a file in which another language wrote `MODEL`, with each option in turn.
+
+    `as_written` gives an array in the shape and type that the language gives it.
+    """
+    for feature in OPTIONS:
+        in_python("pack", source, folder / "packed.tpk", [feature])
+        # Such a file does not know its layers, just as one from a background save does not.
+        want = expected([feature, "background"])
+        want = {name: as_written(array) for name, array in want.items()}
+        if feature == "cast":
+            want = {name: array.astype("float16") for name, array in want.items()}
+        assert all_facts(tensorpack.load(folder / "packed.tpk")) == all_facts(want), feature
