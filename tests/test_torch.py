@@ -11,6 +11,7 @@ import pytest
 
 import tensorpack
 from tensorpack._tensor import slabs
+from tensorpack._tpk.writing import compress
 from tensorpack.torch import load_file, load_model, safe_open, save_file, save_model
 from tests.formats.pytorch.test_pytorch_with_torch import TYPES, random_tensor, torch_facts
 from tests.support import refused
@@ -280,6 +281,20 @@ def test_damage_leaves_the_model_untouched(torch, tmp_path, name, options):
     with pytest.raises(tensorpack.TensorPackError, match=r"damaged|checksum"):
         load_model(model, path, **options)
     assert state(model.state_dict()) == state(network(torch, 1).state_dict())
+
+
+def test_a_faulty_writers_stream_leaves_the_model_untouched(torch, tmp_path, monkeypatch):
+    """The stream is cut before its checksums are worked out, so only inflating it shows that."""
+    store = compress._store
+    monkeypatch.setattr(compress, "_store", lambda *arguments: store(*arguments)[:-1])
+    tensors = {"bias": torch.zeros(1), "weight": torch.zeros(1, 10_000, dtype=torch.uint8)}
+    save_file(tensors, tmp_path / "a.tpk", compress=True)
+    model = torch.nn.Module()
+    for name, tensor in tensors.items():
+        model.register_buffer(name, tensor + 7)
+    with refused("bad_stream", "'weight'"):
+        load_model(model, tmp_path / "a.tpk")
+    assert model.bias.item() == 7
 
 
 @pytest.mark.parametrize("tied_in_file", [True, False])

@@ -19,6 +19,7 @@ from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.boxes import boxes
 from tensorpack._tensor.core import Shape, Tensor, from_elements, from_strings
+from tensorpack._tensor.transforms.gguf_blocks import as_values
 from tensorpack._tensor.views import take
 
 # A selection of up to this many values is shown whole, as NumPy prints an array.
@@ -70,9 +71,9 @@ def show(
         name, index = _name_and_index(source, name, index)
         if plot is not None:
             check_plot(plot)
-        whole = source.chosen([name])[name]
-        selection = _selection(source, name, index) if index else whole
-        summary = tensor_stats(name, selection)
+        whole, type_name = as_values(source.chosen([name])[name])
+        selection = _selection(source.name, name, whole, index) if index else whole
+        summary = replace(tensor_stats(name, selection), dtype=type_name)
         if plot is not None:
             title = f"{name}[{index}]" if index else name
             write_plot(plot, source.name, title, selection, summary)
@@ -81,7 +82,7 @@ def show(
         histogram = histogram_of(selection, summary, _HISTOGRAM_BINS)
     return Shown(
         name=name,
-        dtype=whole.dtype.name,
+        dtype=type_name,
         shape=whole.shape,
         index=index,
         values=values,
@@ -102,8 +103,7 @@ def _name_and_index(source: Source, name: str, index: str) -> tuple[str, str]:
     return name, index.strip("[] ")
 
 
-def _selection(source: Source, name: str, index: str) -> Tensor:
-    tensor = source.listed[name]
+def _selection(file: str, name: str, tensor: Tensor, index: str) -> Tensor:
     try:
         return _select_part(tensor, parse_index(index))
     except TensorPackError:
@@ -111,7 +111,7 @@ def _selection(source: Source, name: str, index: str) -> Tensor:
     except (IndexError, ValueError, OverflowError) as error:
         raise refusal(
             "bad_argument",
-            source.name,
+            file,
             f"tensor {name!r} has shape {tensor.shape}, and cannot take the index {index!r} "
             f"({error})",
             "Count from 0, and write the index like '0, :, 1:3'.",

@@ -4,7 +4,6 @@ import cmath
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -17,9 +16,8 @@ from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import Shape, Tensor, element_chunks, is_constant
 from tensorpack._tensor.transforms.gguf_blocks import (
+    as_values,
     block_type_of,
-    blocks_as_floats,
-    problem_with_blocks,
     value_shape,
 )
 from tensorpack._tensor.transforms.names import aliases, matching, one_name_each
@@ -92,7 +90,7 @@ def stats(
             plain = {path: value for path, value in plain.items() if path in chosen}
         else:
             tensors = one_name_each(source.tensors)
-        summaries = _summarize_each(source.name, tensors)
+        summaries = _summarize_each(tensors)
 
     unexamined = [summary.name for summary in summaries if not summary.examined]
     warn_of(source.name, summarize(_UNEXAMINED, unexamined))
@@ -112,7 +110,7 @@ def _chosen_tensors(source: Source, names: set[str]) -> Mapping[str, Tensor]:
     return source.chosen([name for name in one_name_each(source.listed) if name in chosen])
 
 
-def _summarize_each(file: str, tensors: Mapping[str, Tensor]) -> tuple[TensorStats, ...]:
+def _summarize_each(tensors: Mapping[str, Tensor]) -> tuple[TensorStats, ...]:
     """The figures of each tensor. Tied tensors are read only once."""
     by_tie: dict[Hashable, TensorStats] = {}
     summaries = []
@@ -120,20 +118,18 @@ def _summarize_each(file: str, tensors: Mapping[str, Tensor]) -> tuple[TensorSta
         if tensor.tie in by_tie:
             summary = replace(by_tie[tensor.tie], name=name, constant=is_constant(tensor.attrs))
         else:
-            summary = _stats_of_values(file, name, tensor)
+            summary = _stats_of_values(name, tensor)
         if tensor.tie is not None:
             by_tie[tensor.tie] = summary
         summaries.append(summary)
     return tuple(summaries)
 
 
-def _stats_of_values(file: str, name: str, tensor: Tensor) -> TensorStats:
-    """The bytes of GGUF's blocks are no values, and would hide a NaN."""
+def _stats_of_values(name: str, tensor: Tensor) -> TensorStats:
+    values, type_name = as_values(tensor)
     block = block_type_of(tensor)
-    if block is None:
-        return tensor_stats(name, tensor)
-    if find_spec("gguf") and problem_with_blocks(file, tensor, block) is None:
-        return replace(tensor_stats(name, blocks_as_floats(tensor, block)), dtype=block.name)
+    if block is None or values is not tensor:
+        return replace(tensor_stats(name, values), dtype=type_name)
     shape = value_shape(tensor.shape, tensor.attrs)
     return TensorStats(name, block.name, shape, is_constant(tensor.attrs), examined=False)
 

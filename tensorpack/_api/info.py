@@ -14,7 +14,15 @@ from tensorpack._formats.table import abilities_of
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
-from tensorpack._tensor.core import AttrValue, ByteOrder, Order, Shape, Tensors, is_constant
+from tensorpack._tensor.core import (
+    AttrValue,
+    ByteOrder,
+    Order,
+    Shape,
+    Tensors,
+    is_constant,
+    why_unreadable,
+)
 from tensorpack._tensor.transforms.gguf_blocks import value_shape
 from tensorpack._tensor.transforms.names import aliases, one_name_each, ties
 from tensorpack._tpk.reading.tpk_file import TensorInfo
@@ -91,7 +99,7 @@ def _entries(source: Source, infos: Mapping[str, TensorInfo]) -> tuple[Listed, .
             source_name=originals.get(name),
             tied_to=earlier_names.get(name) if stored.nbytes else None,
             encoding=stored.encoding,
-            raw_nbytes=None if name in source.undecodable else tensor.nbytes,
+            raw_nbytes=None if why_unreadable(tensor) else tensor.nbytes,
         )
         entries.append(entry)
     return tuple(entries)

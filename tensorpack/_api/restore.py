@@ -75,7 +75,7 @@ def restore(
             root, found = chosen_part(source.tree, paths)
             _check_found(source, paths, found, (step for step, _ in source.tree.entries()))
             value, notes = _value_of(source, root, mmap, options)
-    warn_of(source.name, _losses_within(source, paths) + notes)
+    warn_of(source.name, source.losses_within(paths) + notes)
     return value
 
 
@@ -161,16 +161,3 @@ def _notes_on_other_tensors(source: Source, root: TreeNode) -> list[Note]:
     if len(tensor_names(root)) == len(source.names()):
         return []
     return summarize(_OUTSIDE_THE_TREE, outside_tree(root, source.listed))
-
-
-def _losses_within(source: Source, paths: list[str] | None) -> list[Note]:
-    losses = source.losses_among(None)
-    if paths is None:
-        return losses
-    return [
-        note
-        for note in losses
-        if any(
-            is_within(name, path) or is_within(path, name) for name in note.names for path in paths
-        )
-    ]

@@ -83,7 +83,7 @@ class _TpkSource(Source):
         return self._tpk.private_views(names)
 
     def check(self, names: Sequence[str]) -> None:
-        self._tpk.verify_stored(names)
+        self._tpk.rehearse(names)
 
     def inventory(self) -> Inventory:
         infos = {name: self._tpk.info(entry) for name, entry in self._tpk.named_entries()}

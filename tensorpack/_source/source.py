@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import Code, FileError, TensorPackError, not_found, refusal, reworded
 from tensorpack._base.names import UniqueNames
-from tensorpack._base.notes import Note, NoteLog, Topic
+from tensorpack._base.notes import Note, NoteLog, Topic, summarize
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.local import LocalInput, hub_blob
@@ -20,7 +20,7 @@ from tensorpack._io.spool import Spool
 from tensorpack._source.in_place import file_of, views_in_files
 from tensorpack._source.names import valid_name, valid_text
 from tensorpack._tensor.batches import read_all
-from tensorpack._tensor.core import AttrValue, Shape, Tensor
+from tensorpack._tensor.core import AttrValue, Shape, Tensor, why_unreadable
 from tensorpack._tensor.feed import Feed
 from tensorpack._tensor.slabs import slabs
 from tensorpack._tensor.views import take
@@ -28,6 +28,7 @@ from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, as_value
 from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
 from tensorpack._tpk.layout.plan import check_shape
 from tensorpack._tpk.reading.tpk_file import TensorInfo
+from tensorpack._tpk.tree.choose import is_within
 from tensorpack._tpk.tree.nodes import TreeNode
 
 PYTHON_STRING_OVERHEAD = 64  # bytes, roughly; a reader counts this for each string that it makes
@@ -89,6 +90,11 @@ _NAME_UNFIT = Topic(
     "renamed",
     "Changed 1 name that a .tpk cannot hold",
     "Changed {count} names that a .tpk cannot hold",
+)
+_UNREADABLE = Topic(
+    "left_out",
+    "1 tensor cannot be read, and is listed by its bytes",
+    "{count} tensors cannot be read, and are listed by their bytes",
 )
 _NAME_CHANGES = (_NAME_TAKEN, _NAME_UNFIT)
 
@@ -236,7 +242,9 @@ class Source:
 
     def inventory(self) -> Inventory:
         infos = {name: _info_of(tensor) for name, tensor in self.tensors.items()}
-        return Inventory(infos, self.metadata, self.notes)
+        errors = filter(None, map(why_unreadable, self.tensors.values()))
+        refusals = summarize(_UNREADABLE, (error.cause for error in errors))
+        return Inventory(infos, self.metadata, self.notes + refusals)
 
     def _missing_name_error(self, name: str) -> TensorPackError:
         """The error for a name that is no tensor, with the reason if it had to be left out."""
@@ -248,12 +256,31 @@ class Source:
 
     def losses_among(self, names: Sequence[str] | None) -> list[Note]:
         """The notes that a caller who asked for these tensors, or for all, has to be warned of."""
-        # A tree has the true keys, and shows no tensor's name.
-        losses = self.log.losses(apart_from=() if self.tree is None else _NAME_CHANGES)
+        losses = self._losses()
         if names is None or not losses:
             return losses
-        wanted = set(names)
+        wanted = {*names, self._own_name}
         return [note for note in losses if not wanted.isdisjoint(note.names)]
+
+    def losses_within(self, paths: Sequence[str] | None) -> list[Note]:
+        """`losses_among`, for a caller who asked for the values at these dotted paths."""
+        if paths is None:
+            return self._losses()
+
+        def is_wanted(name: str) -> bool:
+            is_on_a_path = any(is_within(name, path) or is_within(path, name) for path in paths)
+            return is_on_a_path or name == self._own_name
+
+        return [note for note in self._losses() if any(map(is_wanted, note.names))]
+
+    def _losses(self) -> list[Note]:
+        # A tree has the true keys, and shows no tensor's name.
+        return self.log.losses(apart_from=() if self.tree is None else _NAME_CHANGES)
+
+    @property
+    def _own_name(self) -> str:
+        """A note that names the file itself, as one shard's does, concerns every tensor."""
+        return os.path.basename(self.name)
 
     @property
     def notes(self) -> list[Note]:
@@ -398,7 +425,7 @@ class Source:
 
 def _info_of(tensor: Tensor) -> TensorInfo:
     return TensorInfo(
-        dtype=tensor.dtype.name,
+        dtype="unknown" if why_unreadable(tensor) else tensor.dtype.name,
         shape=tensor.shape,
         nbytes=tensor.nbytes,
         offset=0,

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorpack._base.arithmetic import ceil_div
 from tensorpack._base.dtypes import BY_NAME, STRING, Array, DType
+from tensorpack._base.errors import TensorPackError
 from tensorpack._tensor import codec
 from tensorpack._tensor.allocation import allocate_bytes
 from tensorpack._tensor.boxes import flat_range
@@ -109,14 +110,25 @@ def unread(start: int, buffer: memoryview) -> None:
     raise AssertionError("this tensor has no values to read")
 
 
-def unreadable(nbytes: int, error: Exception) -> Tensor:
+@frozen_by_mypy
+class _Refusing:
+    """The `ReadInto` of an `unreadable` tensor."""
+
+    error: TensorPackError
+
+    def __call__(self, start: int, buffer: memoryview) -> None:
+        raise self.error
+
+
+def unreadable(nbytes: int, error: TensorPackError) -> Tensor:
     """A vector of bytes that raises if it is read. So it can be left out by its name."""
-
-    def read_into(start: int, buffer: memoryview) -> None:
-        raise error
-
     size = max(nbytes, 1)  # Nothing would read an empty one.
-    return Tensor(BY_NAME["uint8"], (size,), size, read_into)
+    return Tensor(BY_NAME["uint8"], (size,), size, _Refusing(error))
+
+
+def why_unreadable(tensor: Tensor) -> TensorPackError | None:
+    """The error of a tensor that `unreadable` made, or None for any other."""
+    return tensor.read_into.error if isinstance(tensor.read_into, _Refusing) else None
 
 
 def stored(

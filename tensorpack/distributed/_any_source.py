@@ -25,7 +25,6 @@ from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.transforms.orientation import names_to_turn, with_turned
 from tensorpack._tpk.tree import labels
-from tensorpack._tpk.tree.choose import is_within
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, all_nodes, record_node, tensor_node
 from tensorpack.distributed._loader import Loader, StoredNode
 from tensorpack.distributed._types import torch_dtype
@@ -174,11 +173,7 @@ class _FlatState:
     def losses(self, requests: Sequence[ReadItem]) -> list[Note]:
         """The source's notes on the plain values that were loaded."""
         keys = [item.storage_index.fqn for item in requests if item.type is LoadItemType.BYTE_IO]
-        return [
-            note
-            for note in self._source.losses_among(None)
-            if any(is_within(name, key) for name in note.names for key in keys)
-        ]
+        return self._source.losses_within(keys)
 
 
 def _root_of(source: Source) -> TreeNode:

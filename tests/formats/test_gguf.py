@@ -192,3 +192,20 @@ def test_dequantizing_takes_flat_memory(tmp_path):
     save(tmp_path / "a.gguf", {"q": (np.zeros((40_000, 34 * 32), np.uint8), Type.Q8_0)})
     assert peak_megabytes("pack", tmp_path / "a.gguf", tmp_path / "a.tpk", "--dequantize") < 150
     assert (tmp_path / "a.tpk").stat().st_size > 160e6
+
+
+def test_show_and_diff_look_at_the_values_of_blocks(tmp_path):
+    original = np.linspace(-1, 1, 128, dtype=np.float32).reshape(2, 64)
+    blocks = gguf.quantize(original, Type.Q8_0)
+    values = gguf.dequantize(blocks, Type.Q8_0)
+    quantized = save(tmp_path / "q.gguf", {"w": (blocks, Type.Q8_0)})
+
+    shown = tensorpack.show(quantized, "w", "1, 40:")
+    assert (shown.dtype, shown.shape, shown.values) == ("Q8_0", (2, 64), values[1, 40:].tolist())
+
+    plain = save(tmp_path / "f.gguf", {"w": original})
+    (difference,) = tensorpack.diff(quantized, plain).differences
+    assert (difference.dtype_a, difference.shape_a) == ("Q8_0", (2, 64))
+    assert difference.max_abs_error == pytest.approx(abs(values - original).max())
+    assert tensorpack.diff(quantized, plain, atol=0.01).equal
+    assert tensorpack.diff(quantized, quantized).equal

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -189,8 +190,13 @@ def test_shards_that_are_replaced_as_they_are_opened_are_not_mixed(
 
 def test_one_shard_says_that_it_is_a_part(model, folder):
     tensorpack.unpack(model, folder / "model.safetensors", shard_size="1kB")
-    with pytest.warns(tensorpack.TensorPackWarning, match="Left out the other shards"):
-        assert list(tensorpack.load(folder / "model-00002-of-00003.safetensors")) == ["w2"]
+    shard = folder / "model-00002-of-00003.safetensors"
+    chosen = [partial(tensorpack.load, names="w2"), partial(tensorpack.restore, only="w2")]
+    for read in (tensorpack.load, *chosen):
+        with pytest.warns(tensorpack.TensorPackWarning, match="Left out the other shards"):
+            assert list(read(shard)) == ["w2"]
+    with refused("not_found", "Left out the other shards"):
+        tensorpack.load(shard, names="w0")
 
 
 def test_a_trainers_folder_names_the_state_that_is_not_read(model, folder):

@@ -25,8 +25,10 @@ from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import SourceOptions
+from tensorpack._tensor.chunks import are_identical
 from tensorpack._tensor.core import Shape, Tensor, Tensors, element_chunks, is_constant
 from tensorpack._tensor.orders import row_major
+from tensorpack._tensor.transforms.gguf_blocks import as_values, block_type_of
 from tensorpack._tensor.transforms.names import aliases, one_name_each
 from tensorpack._tpk.layout.rules import read_index
 
@@ -234,8 +236,9 @@ def _diff_tensors(a: Tensors, b: Tensors, tolerance: Tolerance) -> Diff:
         name_b = pairing.pairs.get(name_a)
         if name_b is None:
             continue
-        tensor_b = b[name_b]
-        comparison = _compare(name_a, name_b, tensor_a, tensor_b, tolerance)
+        (tensor_a, dtype_a), (tensor_b, dtype_b) = _values_of_pair(tensor_a, b[name_b])
+        pair = Difference(name_a, name_b, dtype_a, dtype_b, tensor_a.shape, tensor_b.shape)
+        comparison = _compare(pair, tensor_a, tensor_b, tolerance)
         comparisons.append(comparison)
         if not _values_match(comparison, tolerance):
             differences.append(_with_cause(comparison, tensor_a, tensor_b, tolerance))
@@ -265,9 +268,16 @@ def _are_comparable(a: Tensor, b: Tensor) -> bool:
     return (a.dtype is STRING) == (b.dtype is STRING)
 
 
-def _compare(name_a: str, name_b: str, a: Tensor, b: Tensor, tolerance: Tolerance) -> Difference:
-    """What can be measured of a pair, whether or not it differs. The cause is left open."""
-    comparison = Difference(name_a, name_b, a.dtype.name, b.dtype.name, a.shape, b.shape)
+def _values_of_pair(a: Tensor, b: Tensor) -> tuple[tuple[Tensor, str], tuple[Tensor, str]]:
+    """`as_values` of each. Decoding is slow, so blocks that are the same stay bytes."""
+    block = block_type_of(a)
+    if block is not None and block is block_type_of(b) and are_identical(a, b):
+        return (a, block.name), (b, block.name)
+    return as_values(a), as_values(b)
+
+
+def _compare(comparison: Difference, a: Tensor, b: Tensor, tolerance: Tolerance) -> Difference:
+    """Add what can be measured of a pair, whether or not it differs. The cause is left open."""
     if a.shape != b.shape or not _are_comparable(a, b):
         return comparison
     if a.order != b.order:

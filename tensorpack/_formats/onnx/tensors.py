@@ -34,6 +34,8 @@ from tensorpack._tensor.core import (
     from_strings,
     read_elements,
     to_array,
+    unreadable,
+    why_unreadable,
 )
 
 # The field of a TensorProto that holds each type. Every other type is in int32_data.
@@ -87,11 +89,13 @@ class TensorDecoder:
     def _dense(self, name: str, message: Message) -> Tensor:
         shape = tuple(message.dims[:])  # a slice is much quicker than protobuf's iterator
         self._source.check_shape(name, shape)
-        dtype = self._element_type(name, message)
-        if message.HasField("segment"):
-            cause = f"tensor {name!r:.200} is one segment of a larger tensor"
-            raise self._source.error(cause, "unsupported", "Save the tensor whole.")
+        if message.data_type <= 0:
+            raise self._damaged(name, "it has no element type")
+        refusal = self._why_unsupported(name, message)
+        if refusal is not None:
+            return unreadable(0, refusal)
 
+        dtype = BY_CODE[message.data_type]  # SPEC.md numbers the types as ONNX does
         if dtype is STRING:
             fields = self._skeleton.data_fields(message)
             return self._from_field(name, dtype, shape, fields, "string_data")
@@ -109,14 +113,16 @@ class TensorDecoder:
         field_name = _FIELD_OF_TYPE.get(dtype.name, "int32_data")
         return self._from_field(name, dtype, shape, fields, field_name)
 
-    def _element_type(self, name: str, message: Message) -> DType:
-        code = message.data_type  # SPEC.md numbers the types as ONNX does
-        if code <= 0:
-            raise self._damaged(name, "it has no element type")
-        if code not in BY_CODE:
-            cause = f"tensor {name!r:.200} has the unknown element type {code}"
-            raise self._source.error(cause, "unsupported_dtype", "Upgrade tensorpack.")
-        return BY_CODE[code]
+    def _why_unsupported(self, name: str, message: Message) -> TensorPackError | None:
+        if message.data_type not in BY_CODE:
+            cause = f"tensor {name!r:.200} has the unknown element type {message.data_type}"
+            advice = "Upgrade tensorpack, or leave it out with --exclude."
+            return self._source.error(cause, "unsupported_dtype", advice)
+        if message.HasField("segment"):
+            cause = f"tensor {name!r:.200} is one segment of a larger tensor"
+            advice = "Save the tensor whole, or leave it out with --exclude."
+            return self._source.error(cause, "unsupported", advice)
+        return None
 
     def _from_bytes(self, name: str, dtype: DType, shape: Shape, data: LazyBytes) -> Tensor:
         needed = dtype.nbytes(math.prod(shape))
@@ -210,6 +216,8 @@ class TensorDecoder:
         shape = tuple(message.dims)
         self._source.check_shape(name, shape)
         values = self._dense(name, message.values)
+        if why_unreadable(values):
+            return values
         if values.size or message.indices.data_type:
             indices = self._dense(name, message.indices)
         else:

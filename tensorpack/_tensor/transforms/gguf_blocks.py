@@ -6,6 +6,7 @@ attribute `quant_scheme` names the type.
 
 import math
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ def value_shape(shape: Shape, attrs: Attrs) -> Shape:
     return stated if stated and math.prod(stated) == math.prod(in_rows) else in_rows
 
 
-def problem_with_blocks(file: str, tensor: Tensor, block: BlockType) -> str | None:
+def problem_with_blocks(file: str | None, tensor: Tensor, block: BlockType) -> str | None:
     """Why a tensor's blocks cannot be turned into floats, or None if they can."""
     has_whole_blocks = len(tensor.shape) > 0 and tensor.shape[-1] % block.nbytes == 0
     if tensor.dtype is not BY_NAME["uint8"] or not has_whole_blocks:
@@ -109,6 +110,18 @@ def blocks_as_floats(tensor: Tensor, block: BlockType) -> Tensor:
 
     shape = value_shape(stored.shape, stored.attrs)
     return stored.derive(from_elements(BY_NAME["float32"], shape, elements), block.name)
+
+
+def as_values(tensor: Tensor) -> tuple[Tensor, str]:
+    """A tensor's values and the name of their stored type, for a caller that only looks at them.
+
+    The bytes of a block are no values, and would hide a NaN. They stay only if the `gguf` package
+    is missing, or cannot decode them.
+    """
+    block = block_type_of(tensor)
+    if block is None or not find_spec("gguf") or problem_with_blocks(None, tensor, block):
+        return tensor, tensor.dtype.name
+    return blocks_as_floats(tensor, block), block.name
 
 
 def _decode(gguf: Any, block: BlockType, data: Array) -> Array:

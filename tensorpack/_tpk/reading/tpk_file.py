@@ -8,19 +8,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensorpack._base.dtypes import BY_NAME, PLAIN_TYPES, Array, type_of_code
+from tensorpack._base.dtypes import PLAIN_TYPES, Array, type_of_code
 from tensorpack._base.errors import TensorPackError, not_found, refusal
 from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions, open_input
 from tensorpack._io.threads import run_jobs
 from tensorpack._tensor.core import (
+    NO_ATTRS,
     AttrValue,
     ByteOrder,
     Order,
     Shape,
     Tensor,
+    read_bytes,
     to_array,
+    unreadable,
 )
 from tensorpack._tensor.views import take
 from tensorpack._tpk.layout.attributes import TREE_KEY, StoredAttribute
@@ -170,19 +173,12 @@ class TpkFile:
                 tensor = self.tensor(entry)
             except TensorPackError as error:
                 undecodable[name] = error.with_traceback(None)
-                tensor = self._in_place_of(entry, error)
+                stand_in = unreadable(entry.stored_length, error)
+                tensor = stand_in.described(NO_ATTRS, decode.tie_key(self._stored, entry))
             attrs, later_keys = self.index.writable_attributes(entry.position)
             later_attributes += [f"{key} of {name}" for key in later_keys]
             listed[name] = tensor.described(attrs, tensor.tie) if attrs else tensor
         return Contents(listed, undecodable, metadata, later_attributes, tree)
-
-    def _in_place_of(self, entry: Entry, error: TensorPackError) -> Tensor:
-        def refuse(start: int, buffer: memoryview) -> None:
-            raise error
-
-        length = entry.stored_length
-        tie = decode.tie_key(self._stored, entry)
-        return Tensor(BY_NAME["uint8"], (length,), length, refuse, tie=tie)
 
     # Values.
 
@@ -251,13 +247,14 @@ class TpkFile:
         """Raise unless all of a decodable tensor is sound."""
         decode.check_tensor(self._stored, entry)
 
-    def verify_stored(self, names: Sequence[str]) -> None:
-        """Raise unless these tensors' stored bytes pass their checksums. Nothing is inflated."""
+    def rehearse(self, names: Sequence[str]) -> None:
+        """Raise whatever a read of these tensors would raise, on threads, and keep no values."""
         jobs = []
         for entry in {entry.offset: entry for entry in self.entries(names)}.values():
-            for start in range(0, entry.stored_length, self._stored.read_size):
-                stop = min(start + self._stored.read_size, entry.stored_length)
-                jobs.append(partial(self._stored.read, entry, start, stop))
+            tensor = self.tensor(entry)
+            step = max(self._stored.read_size, decode.smallest_read(self.index, entry))
+            for start in range(0, tensor.nbytes, step):
+                jobs.append(partial(_read_and_drop, tensor, start, start + step))
         run_jobs(jobs, self._file.workers)
 
     def verify(self) -> None:
@@ -301,6 +298,10 @@ class TpkFile:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _read_and_drop(tensor: Tensor, start: int, stop: int) -> None:
+    read_bytes(tensor, start, min(stop, tensor.nbytes))
 
 
 @dataclass(frozen=True)

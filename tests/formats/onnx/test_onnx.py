@@ -266,6 +266,18 @@ def test_a_faulty_tensor_is_refused_by_name(fields, code, words):
         packed(model_of([], [TensorProto(name="w", **fields)]))
 
 
+@pytest.mark.parametrize("fields", [{"data_type": 99}, {"data_type": 1, "segment": {"end": 1}}])
+def test_an_unsupported_tensor_is_listed_and_does_not_block_the_others(fields, tmp_path):
+    weights = [TensorProto(name="odd", **fields), numpy_helper.from_array(floats(3), "w")]
+    nodes = [make_node("MatMul", ["x", "odd"], ["y"], "/fc/MatMul")]
+    onnx.save(model_of(nodes, weights, ["x"], ["y"]), path := tmp_path / "a.onnx")
+    listing = tensorpack.info(path)
+    assert [tensor.dtype for tensor in listing.tensors] == ["unknown", "float32"]
+    assert "'odd'" in listing.notes[-1].message
+    assert facts(tensorpack.load(path, names="w")["w"]) == facts(floats(3))
+    assert list(packed(path.read_bytes(), exclude="odd")[0]) == ["w"]
+
+
 def test_a_model_cut_anywhere_is_refused():
     data = LEGACY.read_bytes()
     for size in range(len(data)):
