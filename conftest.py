@@ -1,5 +1,7 @@
 """Decides which tests run and how, for tests/ and for the docstring examples in tensorpack/."""
 
+import compileall
+import gc
 import os
 import shutil
 import sys
@@ -61,6 +63,20 @@ def pytest_addoption(parser):
     )
 
 
+# Speed
+
+
+def pytest_sessionstart(session):
+    """Hundreds of tests start a Python. Where it writes no bytecode, each would compile anew."""
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(ROOT / "tensorpack", quiet=2)
+
+
+def pytest_collection_finish():
+    """The collected tests live to the end, so the garbage collector need not walk them."""
+    gc.freeze()
+
+
 # Running in parallel
 
 
@@ -69,6 +85,7 @@ def pytest_cmdline_main(config):
     """Use every core for a broad run. This is a wrapper so that it acts before pytest-xdist."""
     if _should_start_workers(config):
         config.option.numprocesses = "auto"
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The workers use every core already.
         config.option.maxprocesses = config.option.maxprocesses or MAX_WORKERS
         if config.option.dist == "no":
             # Neighbouring tests stay on one worker, where they share their fixtures.

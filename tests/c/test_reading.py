@@ -95,7 +95,7 @@ def test_a_tensor_past_4_gib_is_read(driver, tmp_path):
 
 def test_a_32_bit_big_endian_host_reads_the_same(tmp_path):
     emulator = require("qemu-ppc")
-    flags = [*AS_C, "-O2", "-static"]
+    flags = [*AS_C, "-Og", "-static"]
     program = build("powerpc-linux-gnu-gcc", flags, DRIVER_SOURCES, tmp_path / "driver")
     driver = Driver((emulator, program), tmp_path)
     for path in VALID:

@@ -71,7 +71,7 @@ def test_every_real_type_comes_in_row_major_order(program, tmp_path, dtype, opti
 
 def test_a_big_endian_host_gets_the_same_numbers(tmp_path):
     emulator = require("qemu-ppc")
-    flags = [*AS_C, "-O2", "-static"]
+    flags = [*AS_C, "-Og", "-static"]
     built = build("powerpc-linux-gnu-gcc", flags, [SOURCE], tmp_path / "as_reals")
     assert_converts([emulator, built], tmp_path / "a.tpk", "float32")
 

@@ -35,10 +35,14 @@ def assert_same(got, want):
 
 def described(value):
     """Plain data that is equal only for equal types, order and bits."""
+    if type(value) in (int, str, bool, type(None)):  # A test may compare a million of these.
+        return type(value), value
     return type(value), _content(value)
 
 
 def _content(value):
+    if isinstance(value, float | complex) and not isinstance(value, np.generic):
+        return struct.pack("dd", value.real, value.imag)
     torch = sys.modules.get("torch")
     scipy_sparse = sys.modules.get("scipy.sparse")
     if isinstance(value, np.ma.MaskedArray):
@@ -75,8 +79,6 @@ def _content(value):
         return value
     if isinstance(value, list | tuple):
         return [described(item) for item in value]
-    if isinstance(value, float | complex):
-        return struct.pack("dd", value.real, value.imag)
     if dataclasses.is_dataclass(value):
         return [described(getattr(value, field.name)) for field in dataclasses.fields(value)]
     if isinstance(value, Namespace | SimpleNamespace):
