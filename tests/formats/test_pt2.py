@@ -39,6 +39,7 @@ def saved_by_torch(value):
         ("serialized_exported_program.json", "serialized_state_dict.pt", "serialized_constants.pt"),
     ],
 )
+@pytest.mark.torch
 def test_an_archive_from_before_torch_2_9_is_read(marker, weights, constants, tmp_path):
     members = {
         marker: "pt2",
@@ -49,6 +50,7 @@ def test_an_archive_from_before_torch_2_9_is_read(marker, weights, constants, tm
     assert all_facts(got) == all_facts({"fc.weight": W, "table": W + 1})
 
 
+@pytest.mark.torch
 def test_several_models_are_told_apart_by_their_names(tmp_path):
     members = {
         "m/archive_format": "pt2",

@@ -39,6 +39,7 @@ def test_sparse_weights_come_dense():
         assert any(np.array_equal(array, want) for array in got)
 
 
+@pytest.mark.torch
 def test_layout_torch_computes_what_tensorflow_computed():
     """The sample's buffers lie after its FlatBuffer, as those of a model of over 2 GB do."""
     torch = pytest.importorskip("torch")
