@@ -39,7 +39,7 @@ def type_and_shape(value: Any) -> tuple[DType, Shape]:
             f"is a {type(value).__name__}, which only stands for its values",
             "Make it a plain tensor, with full_tensor(), to_tensor() or dequantize().",
         )
-    name = _type_name(value)
+    name = type_name(value.dtype)
     shape = tuple(value.shape)
     if name == _FLOAT4_PAIRS:
         *outer, last = shape or (1,)
@@ -54,7 +54,8 @@ def type_and_shape(value: Any) -> tuple[DType, Shape]:
 def shares_memory(value: Any) -> bool:
     """Whether `to_array` gives a view of the tensor's own memory, and so costs nothing."""
     is_lazy = value.is_conj() or value.is_neg()
-    return bool(value.device.type == "cpu" and not is_lazy and _type_name(value) != _FLOAT4_PAIRS)
+    is_paired = type_name(value.dtype) == _FLOAT4_PAIRS
+    return bool(value.device.type == "cpu" and not is_lazy and not is_paired)
 
 
 def view_key(value: Any) -> Hashable:
@@ -117,5 +118,6 @@ def from_array(file: str, name: str, array: Array, advice: str) -> Any:
     raise refusal("cannot_represent", file, f"tensor {name!r} {problem}", advice)
 
 
-def _type_name(value: Any) -> str:
-    return str(value.dtype).removeprefix("torch.")
+def type_name(dtype: Any) -> str:
+    """A torch type's name, such as "float32"."""
+    return str(dtype).removeprefix("torch.")

@@ -268,7 +268,7 @@ def _is_array(like: Any) -> bool:
 
 
 def _type_and_shape(array: Any) -> tuple[str, Shape]:
-    name = getattr(array.dtype, "name", None) or str(array.dtype).removeprefix("torch.")
+    name = getattr(array.dtype, "name", None) or torch_values.type_name(array.dtype)
     if name.endswith("_x2"):  # Torch counts a pair of float4 as one element.
         dtype, shape = torch_values.type_and_shape(array)
         return dtype.name, shape

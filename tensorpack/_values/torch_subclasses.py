@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorpack._base.errors import refusal
-from tensorpack._tensor.torch_values import is_torch_tensor
+from tensorpack._tensor.torch_values import is_torch_tensor, type_name
 from tensorpack._tpk.tree import labels
 from tensorpack._tpk.tree.nodes import TreeNode, all_nodes, unpacked
 from tensorpack._values import torch_types
@@ -35,7 +35,7 @@ def to_node(value: Any, node_of: NodeOf) -> TreeNode:
         full_name(type(value)),
         {name: node_of(getattr(value, name), f".{name}") for name in names},
         node_of(context, ".__tensor_flatten__()[1]"),
-        dtype=str(value.dtype).removeprefix("torch."),
+        dtype=type_name(value.dtype),
         shape=tuple(value.shape),
         strides=tuple(value.stride()),
         requires_grad=value.requires_grad,

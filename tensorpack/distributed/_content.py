@@ -18,11 +18,12 @@ from tensorpack._formats.dcp.items import piece_name
 from tensorpack._io.spool import Spool
 from tensorpack._io.target import Target
 from tensorpack._tensor.core import Tensor, read_bytes
+from tensorpack._tensor.torch_values import type_name
 from tensorpack._tpk.tree.naming import name_tensors
 from tensorpack._tpk.tree.table import with_tree
 from tensorpack._values.to_nodes import to_nodes
 from tensorpack._values.torch_subclasses import is_in_parts
-from tensorpack.distributed._types import as_stored, type_name
+from tensorpack.distributed._types import as_stored
 
 USE_STOCK_WRITER = "Use torch's FileSystemWriter with this planner."
 

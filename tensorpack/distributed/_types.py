@@ -6,10 +6,7 @@ import torch
 
 from tensorpack._base.errors import refusal
 from tensorpack._formats.pytorch.storages import dtype_for
-
-
-def type_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+from tensorpack._tensor.torch_values import type_name
 
 
 def torch_dtype(file: str, key: str, name: str) -> torch.dtype:

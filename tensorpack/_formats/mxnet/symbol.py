@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Topic
+from tensorpack._source.names import valid_text
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Attrs, Shape
 from tensorpack._tensor.layer import Axes, Layer, LayerKind, Role, flattening_of, spatial
@@ -97,7 +98,7 @@ def attributes(name: str, use: Use, shape: Shape) -> Attrs:
     layer = use.layer
     stem = _ENDING.sub("", name)
     if layer.kind is not None and (stem != name or "." not in name):
-        layer = replace(layer, name=layer.node if stem == name else _valid_text(stem))
+        layer = replace(layer, name=layer.node if stem == name else valid_text(stem))
     if use.feature_map is not None and len(shape) == 2:
         flattening = flattening_of("channels_first", shape[1], *use.feature_map)
         layer = replace(layer, flattening=flattening)
@@ -151,7 +152,7 @@ def _input_variables(node: _Node, nodes: list[_Node]) -> list[str | None]:
 
 def _use(node: _Node, position: int, nodes: list[_Node]) -> Use:
     """How a node uses its input at `position`."""
-    bare_layer = Layer(op=_valid_text(node["op"]), node=_valid_text(node["name"]))
+    bare_layer = Layer(op=valid_text(str(node["op"])), node=valid_text(str(node["name"])))
     operator = _OPERATORS.get(node["op"].removesuffix("_v1"))
     if operator is None or not 1 <= position <= len(operator.roles):
         return Use(bare_layer)
@@ -211,8 +212,3 @@ def _with_geometry(layer: Layer, settings: _Settings) -> Layer:
 def _numbers(settings: _Settings, key: str) -> tuple[int, ...]:
     """The numbers in a setting such as "3", "(3, 3)" or "[3L, 3L]". An absent setting has none."""
     return tuple(int(digits) for digits in re.findall(r"\d{1,9}", str(settings.get(key))))
-
-
-def _valid_text(value: object) -> str:
-    """The value as text, with any lone surrogate escaped: JSON allows one, and UTF-8 does not."""
-    return str(value).encode(errors="backslashreplace").decode()

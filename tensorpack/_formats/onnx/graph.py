@@ -11,14 +11,14 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorpack._base.dtypes import DType
 from tensorpack._base.notes import Topic
 from tensorpack._formats._shared.protobuf.framing import SIZED
-from tensorpack._formats.onnx.schema import Message, as_dict, as_text, class_name, printable
+from tensorpack._formats.onnx.schema import STANDARD_DOMAINS, Message, as_dict, as_text, class_name
 from tensorpack._formats.onnx.tensors import BARE_CONSTANTS, TensorDecoder
+from tensorpack._source.names import valid_text
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor
 from tensorpack._tensor.transforms.quantized import QUANTIZED_SUFFIX
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
-_KNOWN_DOMAINS = (*_STANDARD_DOMAINS, "com.microsoft")
+_KNOWN_DOMAINS = (*STANDARD_DOMAINS, "com.microsoft")
 _GENERATED_NAME = re.compile(
     r"""
     (onnx::\w+_ | val_ | _v_ | /.*_output_)? \d+  # 159, onnx::Conv_159, val_13, /Constant_output_0
@@ -100,12 +100,12 @@ class GraphNode:
     @property
     def shown_name(self) -> str | None:
         """The name as a tensor's `node` attribute gives it."""
-        return printable(self.name[:_LONGEST_NODE_NAME]) or None
+        return valid_text(self.name[:_LONGEST_NODE_NAME]) or None
 
     @property
     def shown_op(self) -> str | None:
         """The operator, of any domain, as a tensor's `op` attribute gives it."""
-        return printable(as_text(self.message.op_type)[:_LONGEST_NODE_NAME]) or None
+        return valid_text(as_text(self.message.op_type)[:_LONGEST_NODE_NAME]) or None
 
     def input(self, slot: int | None) -> GraphValue | None:
         if slot is None or slot >= len(self.inputs):
@@ -168,7 +168,7 @@ def read_graph(source: Source, decoder: TensorDecoder, root: Message) -> Graph:
     else:
         builder.add_model(root)
         versions = (
-            entry.version for entry in root.opset_import if entry.domain in _STANDARD_DOMAINS
+            entry.version for entry in root.opset_import if entry.domain in STANDARD_DOMAINS
         )
         opset = max(versions, default=0)
     is_from_pytorch = getattr(root, "producer_name", "") == "pytorch"
@@ -293,13 +293,13 @@ class _GraphBuilder:
             attribute.INTS,
             attribute.STRINGS,
         ):
-            self._source.report(_ML_LISTS, printable(name))
+            self._source.report(_ML_LISTS, valid_text(name))
 
     def _report_unknown_fields(self, message: Message, place: str) -> None:
         """Such a field may be a later kind of tensor, or a tensor whose tag is damaged."""
         for unknown in UnknownFieldSet(message):
             if unknown.wire_type == SIZED:
-                label = f"field {unknown.field_number} of {printable(place):.200}"
+                label = f"field {unknown.field_number} of {valid_text(place):.200}"
                 self._source.report(_UNKNOWN_FIELDS, label)
 
 

@@ -6,13 +6,12 @@ from copy import copy
 
 from tensorpack._base.notes import shape_text
 from tensorpack._formats._shared.outline import MOST_ITEMS, OutlineLayer, Setting, long_list_text
-from tensorpack._formats.onnx.schema import Message, as_text, class_name
+from tensorpack._formats.onnx.schema import STANDARD_DOMAINS, Message, as_text, class_name
 from tensorpack._formats.onnx.skeleton import Skeleton
 from tensorpack._formats.onnx.tensors import TensorDecoder
 from tensorpack._source.source import Source
 from tensorpack._tensor.core import Shape, Tensor, to_array
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
 # The types of attribute that hold numbers, text or one tensor.
 _BARE_TYPES = ("FLOAT", "INT", "STRING", "FLOATS", "INTS", "STRINGS")
 _TENSOR_FIELDS = {"TENSOR": "t", "SPARSE_TENSOR": "sparse_tensor"}
@@ -113,7 +112,7 @@ def _subgraphs(attribute: Message) -> list[Message]:
 
 
 def _qualified(domain: str | bytes, name: str | bytes) -> str:
-    if as_text(domain) in _STANDARD_DOMAINS:
+    if as_text(domain) in STANDARD_DOMAINS:
         return as_text(name)
     return f"{as_text(domain)}.{as_text(name)}"
 

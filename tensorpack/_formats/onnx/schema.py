@@ -10,6 +10,7 @@ from tensorpack._base.errors import refusal
 Message: TypeAlias = Any  # an instance of one of those classes
 Descriptor: TypeAlias = Any  # protobuf's description of a class and its fields
 
+STANDARD_DOMAINS = ("", "ai.onnx")
 _GENERATED_MODULE = "onnx.onnx_ml_pb2"
 
 
@@ -46,8 +47,3 @@ def as_text(string: str | bytes) -> str:
 def as_dict(entries: Message) -> dict[str, str]:
     """A repeated field of keys and values, such as `metadata_props`."""
     return {as_text(entry.key): as_text(entry.value) for entry in entries}
-
-
-def printable(text: str) -> str:
-    """The result of `as_text`, with any bytes that are not UTF-8 spelled as escapes."""
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

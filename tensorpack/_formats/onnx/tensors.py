@@ -25,7 +25,7 @@ from tensorpack._formats._shared.protobuf.repeated import (
 from tensorpack._formats.onnx.schema import Message, as_dict, class_name
 from tensorpack._formats.onnx.skeleton import DATA_FIELDS, DataFields, Skeleton
 from tensorpack._io.input import MIB, Input
-from tensorpack._source.source import Source
+from tensorpack._source.source import PYTHON_STRING_OVERHEAD, Source
 from tensorpack._tensor.arrays import from_array
 from tensorpack._tensor.core import (
     Shape,
@@ -62,7 +62,6 @@ BARE_CONSTANTS = {*_LIST_ATTRIBUTES, "value_float", "value_int", "value_string"}
 _EXTERNAL = 1  # TensorProto.EXTERNAL, which is slow to look up for each tensor
 _SHA1_DIGITS = 40
 _MOST_DIGITS_IN_AN_OFFSET = 19
-_BYTES_PER_STRING = 64  # about what each element costs while a tensor of strings is made
 
 
 class TensorDecoder:
@@ -230,7 +229,7 @@ class TensorDecoder:
         if values.size and 0 in shape:  # an empty tensor is never read, so this cannot wait
             raise self._damaged(name, "a sparse index is outside its shape")
         if values.dtype is STRING:
-            self._source.count_output(_BYTES_PER_STRING * math.prod(shape))
+            self._source.count_output(PYTHON_STRING_OVERHEAD * math.prod(shape))
 
         if len(indices.shape) == 1:
             positions = indices
