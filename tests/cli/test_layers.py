@@ -219,3 +219,18 @@ def test_a_caffe_network_is_wired_by_the_names_of_its_results():
     assert (layers["conv2"]["inputs"], layers["conv2"]["outputs"]) == (["conv1"], ["conv2"])
     assert layers["conv2"]["settings"]["group"] == 2
     assert layers["conv2"]["tensors"]["conv2.bias"] == [1, 1, 1, 4]
+
+
+def test_a_graphs_nodes_show_the_names_that_they_were_given():
+    layers = run_json("info", SOURCES / "torch7/nngraph_gmodule.t7", "--layers")["layers"]
+    names = {layer["name"]: layer["settings"].get("node") for layer in layers}
+    assert (names["2"], names["4"], names["5"]) == ("i2h", "h2h", None)
+
+
+@pytest.mark.parametrize("compress", [0, 3])
+def test_a_joblib_file_is_said_to_have_no_layers_and_not_to_be_damaged(compress, tmp_path):
+    joblib = pytest.importorskip("joblib")
+    joblib.dump({"w": np.arange(6.0)}, tmp_path / "a.joblib", compress=compress)
+    result = run("info", tmp_path / "a.joblib", "--layers")
+    assert result.exit_code == 2
+    assert "--layers needs a whole model" in result.stderr

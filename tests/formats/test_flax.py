@@ -1,5 +1,6 @@
 """Flax's checkpoints, encoded here by hand. test_sources.py compares the samples' values."""
 
+import json
 import struct
 
 import numpy as np
@@ -55,3 +56,13 @@ def test_a_cut_file_is_refused(tmp_path):
     (tmp_path / "a.msgpack").write_bytes(encoded({"w": [1, 2]})[:-1])
     with refused("truncated", "a.msgpack"):
         tensorpack.load(tmp_path / "a.msgpack")
+
+
+def test_a_folder_of_shards_is_read_through_its_index(tmp_path):
+    shards = {"a": "flax_model-00001-of-00002.msgpack", "b": "flax_model-00002-of-00002.msgpack"}
+    for number, (layer, shard) in enumerate(shards.items()):
+        (tmp_path / shard).write_bytes(encoded({layer: {"bias": [number]}}))
+    index = {"weight_map": {f"{layer}/bias": shard for layer, shard in shards.items()}}
+    (tmp_path / "flax_model.msgpack.index.json").write_text(json.dumps(index))
+    got = tensorpack.load(tmp_path)
+    assert {name: array.tolist() for name, array in got.items()} == {"a.bias": [0], "b.bias": [1]}
