@@ -6,6 +6,7 @@ import numpy as np
 from tensorpack._analysis.show import Shown, show
 from tensorpack._analysis.stats import TensorStats
 from tensorpack._base.arithmetic import ceil_div
+from tensorpack._base.dtypes import BY_NAME
 from tensorpack._base.notes import shape_text
 from tensorpack._cli import output
 from tensorpack._cli.options import json_option
@@ -54,7 +55,8 @@ def _print_heading(shown: Shown) -> None:
 
 def _print_values(shown: Shown) -> None:
     values = np.array(shown.values, object)
-    if shown.dtype.startswith(("float", "bfloat")):
+    is_of_blocks = shown.dtype not in BY_NAME  # GGUF's blocks hold float32 values.
+    if shown.dtype.startswith(("float", "bfloat")) or is_of_blocks:
         # As a float64, a value of a narrower type would be printed with digits that it never had.
         printed_type = np.float64 if shown.dtype == "float64" else np.float32
         with np.errstate(invalid="ignore"):  # casting a signalling NaN would warn

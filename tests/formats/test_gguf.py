@@ -10,7 +10,7 @@ import pytest
 
 import tensorpack
 from tensorpack._tensor.transforms.gguf_blocks import BLOCK_TYPES
-from tests.support import SOURCES, all_facts, facts, peak_megabytes, refused
+from tests.support import SOURCES, all_facts, facts, peak_megabytes, refused, run
 
 gguf = pytest.importorskip("gguf")
 Type = gguf.GGMLQuantizationType
@@ -202,6 +202,8 @@ def test_show_and_diff_look_at_the_values_of_blocks(tmp_path):
 
     shown = tensorpack.show(quantized, "w", "1, 40:")
     assert (shown.dtype, shown.shape, shown.values) == ("Q8_0", (2, 64), values[1, 40:].tolist())
+
+    assert f"[{values[1, 40]:.6f}]" in run("show", quantized, "w", "1, 40:41").stdout
 
     plain = save(tmp_path / "f.gguf", {"w": original})
     (difference,) = tensorpack.diff(quantized, plain).differences

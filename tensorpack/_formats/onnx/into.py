@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorpack._base.dtypes import STRING
-from tensorpack._base.errors import refusal
+from tensorpack._base.errors import refusal, reworded
 from tensorpack._base.notes import Note
 from tensorpack._formats._shared.edits import edit_notes
 from tensorpack._formats.onnx.edits import Edits, find_edits
@@ -17,7 +17,7 @@ from tensorpack._io.input import Input
 from tensorpack._io.target import Target
 from tensorpack._source.source import Source, SourceOptions
 from tensorpack._tensor.arrays import from_array
-from tensorpack._tensor.core import Tensor, Tensors, element_chunks
+from tensorpack._tensor.core import Tensor, Tensors, element_chunks, why_unreadable
 
 
 def write_into(
@@ -30,6 +30,7 @@ def write_into(
     with Source(model, options) as source:
         listing = list_tensors(source)
         _protect_data_files(target, source)
+        _check_all_readable(source)
         edits = find_edits(source, listing.names, tensors_for(source))
         with checked_before_landing(target, source.inputs):
             output_notes = write_model(target, listing.skeleton, _assignments(listing, edits))
@@ -41,6 +42,12 @@ def _protect_data_files(target: Target, model: Source) -> None:
     if any(file.is_at(target.location) for file in data_files):
         cause = f"this file holds the data of {model.name}"
         raise refusal("would_overwrite", target.name, cause, "Choose another name.")
+
+
+def _check_all_readable(model: Source) -> None:
+    """The new model could not bring along the external data of a tensor that cannot be read."""
+    for error in filter(None, map(why_unreadable, model.tensors.values())):
+        raise reworded(error, advice="Give --into a model that has no such tensor.")
 
 
 def _notes(listing: ModelListing, edits: Edits, output_notes: list[Note]) -> list[Note]:

@@ -276,6 +276,9 @@ def test_an_unsupported_tensor_is_listed_and_does_not_block_the_others(fields, t
     assert "'odd'" in listing.notes[-1].message
     assert facts(tensorpack.load(path, names="w")["w"]) == facts(floats(3))
     assert list(packed(path.read_bytes(), exclude="odd")[0]) == ["w"]
+    tensorpack.write(edited := tmp_path / "edited.tpk", {"w": floats(3) + 1})
+    with pytest.raises(tensorpack.TensorPackError, match=r"'odd'.*--into"):
+        tensorpack.unpack(edited, tmp_path / "new.onnx", into=path)
 
 
 def test_a_model_cut_anywhere_is_refused():
