@@ -13,7 +13,7 @@ from tensorpack._formats.opening import format_of_content, open_file, open_sourc
 from tensorpack._formats.table import abilities_of
 from tensorpack._io.input import Input
 from tensorpack._io.locate import Location, StorageOptions
-from tensorpack._source.source import Source, SourceOptions
+from tensorpack._source.source import UNKNOWN_TYPE, Source, SourceOptions
 from tensorpack._tensor.core import (
     AttrValue,
     ByteOrder,
@@ -110,7 +110,7 @@ def _parameter_count(listed: tuple[Listed, ...]) -> int:
     size_by_first_name = {
         tensor.tied_to or tensor.name: math.prod(value_shape(tensor.shape, tensor.attrs))
         for tensor in listed
-        if not is_constant(tensor.attrs)
+        if not is_constant(tensor.attrs) and tensor.dtype != UNKNOWN_TYPE
     }
     return sum(size_by_first_name.values())
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from tensorpack._base.dtypes import STRING
 from tensorpack._base.errors import TensorPackError, not_found, refusal, reworded
+from tensorpack._base.names import is_within
 from tensorpack._base.notes import Note, Topic, summarize, warn_of
 from tensorpack._formats.opening import open_source
 from tensorpack._io.locate import Location, StorageOptions
 from tensorpack._source.source import Source, SourceOptions
-from tensorpack._tpk.tree.choose import chosen_part, is_within
+from tensorpack._tpk.tree.choose import chosen_part
 from tensorpack._tpk.tree.draft import Draft
 from tensorpack._tpk.tree.edit import outside_tree
 from tensorpack._tpk.tree.labels import torch_tensor

@@ -72,3 +72,8 @@ class UniqueNames:
 def dotted(path: str, key: str) -> str:
     """A path with one more step."""
     return f"{path}.{key}" if path else key
+
+
+def is_within(name: str, path: str) -> bool:
+    """Whether a dotted name is this path, or goes on from it."""
+    return name == path or name.startswith(f"{path}.")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from tensorpack._base.dtypes import Array
 from tensorpack._base.errors import Code, FileError, TensorPackError, not_found, refusal, reworded
-from tensorpack._base.names import UniqueNames
+from tensorpack._base.names import UniqueNames, is_within
 from tensorpack._base.notes import Note, NoteLog, Topic, summarize
 from tensorpack._io.folder import Folder
 from tensorpack._io.input import Input
@@ -28,9 +28,9 @@ from tensorpack._tpk.layout.attributes import RESERVED_PREFIX, as_value
 from tensorpack._tpk.layout.header import MAX_NAME, MAX_TENSORS
 from tensorpack._tpk.layout.plan import check_shape
 from tensorpack._tpk.reading.tpk_file import TensorInfo
-from tensorpack._tpk.tree.choose import is_within
 from tensorpack._tpk.tree.nodes import TreeNode
 
+UNKNOWN_TYPE = "unknown"  # the type with which a tensor that cannot be read is listed
 PYTHON_STRING_OVERHEAD = 64  # bytes, roughly; a reader counts this for each string that it makes
 
 # The user's choices on how a source is read.
@@ -425,7 +425,7 @@ class Source:
 
 def _info_of(tensor: Tensor) -> TensorInfo:
     return TensorInfo(
-        dtype="unknown" if why_unreadable(tensor) else tensor.dtype.name,
+        dtype=UNKNOWN_TYPE if why_unreadable(tensor) else tensor.dtype.name,
         shape=tensor.shape,
         nbytes=tensor.nbytes,
         offset=0,

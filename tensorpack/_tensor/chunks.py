@@ -30,10 +30,14 @@ def copy_bytes(file: IO[bytes], read_into: ReadInto, size: int) -> None:
     write_values(file, stored(read_into, 0, BY_NAME["uint8"], (size,)))
 
 
+def are_tied_or_identical(first: Tensor, second: Tensor) -> bool:
+    """`are_identical`, which reads no tied tensors. Ties say nothing between two files' tensors."""
+    is_tied = first.tie is not None and first.tie == second.tie
+    return is_tied or are_identical(first, second)
+
+
 def are_identical(first: Tensor, second: Tensor) -> bool:
     """Whether two tensors have the same type and shape, and the same bits in every element."""
-    if first.tie is not None and first.tie == second.tie:
-        return True
     if (first.dtype, first.shape, first.nbytes) != (second.dtype, second.shape, second.nbytes):
         return False
     size = max(min(first.nbytes, CHUNK_BYTES), 1)

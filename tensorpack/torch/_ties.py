@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorpack._tensor.chunks import are_identical
+from tensorpack._tensor.chunks import are_tied_or_identical
 from tensorpack._tensor.core import Tensors
 from tensorpack._tensor.torch_values import is_torch_tensor, view_key
 from tensorpack._tensor.views import elements_reached
@@ -40,7 +40,9 @@ def origins_in_file(state: dict[str, Any], stored: Tensors) -> tuple[dict[str, s
         present = [name for name in names if name in stored]
         if present:
             first = stored[present[0]]
-            conflicting += [name for name in present[1:] if not are_identical(first, stored[name])]
+            conflicting += [
+                name for name in present[1:] if not are_tied_or_identical(first, stored[name])
+            ]
             origins.update(dict.fromkeys(names, present[0]))
     return origins, conflicting
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tensorpack._base.dtypes import STRING, Array, DType
+from tensorpack._base.dtypes import Array, DType
 from tensorpack._base.errors import TensorPackError, not_found, reworded
 from tensorpack._base.notes import Note, Topic, summarize
 from tensorpack._formats._shared.fitting import common_type
 from tensorpack._source.source import Source
+from tensorpack._tensor.chunks import are_identical, are_tied_or_identical
 from tensorpack._tensor.core import (
     Shape,
     Tensor,
     Tensors,
-    element_chunks,
     from_elements,
     read_elements,
 )
@@ -121,8 +121,7 @@ def new_tensor(
         return None
     new = candidates[edited_names[0]]
     for name in edited_names[1:]:
-        is_tied = new.tie is not None and candidates[name].tie == new.tie
-        if not is_tied and not are_equal(candidates[name], new):
+        if not are_tied_or_identical(candidates[name], new):
             raise _conflict(model, edited_names[0], name)
 
     # With several aliases, the exporter merged equal tensors of several layers, and the model
@@ -140,7 +139,7 @@ def _names_that_differ(candidates: Mapping[str, Tensor], old: Tensor) -> list[st
     for name, tensor in candidates.items():
         key = ("name", name) if tensor.tie is None else ("tie", tensor.tie)
         if key not in differs:
-            differs[key] = not are_equal(tensor, old)
+            differs[key] = not are_identical(tensor, old)
         if differs[key]:
             names.append(name)
     return names
@@ -152,14 +151,6 @@ def _conflict(model: Source, name: str, other_name: str) -> TensorPackError:
         f"{name!r} and {other_name!r} are one tensor in the model, but were given different values",
         "Give both the same values, or keep only one of the names.",
     )
-
-
-def are_equal(first: Tensor, second: Tensor) -> bool:
-    """Compare two tensors of one type and shape, bit for bit."""
-    pairs = zip(element_chunks(arranged(first)), element_chunks(arranged(second)), strict=True)
-    if first.dtype is STRING:
-        return all(left.tolist() == right.tolist() for left, right in pairs)
-    return all(left.tobytes() == right.tobytes() for left, right in pairs)
 
 
 def fitted(model: Source, name: str, given: Tensor, old: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from tensorpack._base.checksum import crc32
 from tensorpack._base.dtypes import STRING
 from tensorpack._base.errors import TensorPackError
 from tensorpack._base.notes import Note
-from tensorpack._formats._shared.edits import Changes, are_equal, find_changes
+from tensorpack._formats._shared.edits import Changes, find_changes
 from tensorpack._formats._shared.zip import places_of_crc
 from tensorpack._formats._shared.zip_member import Member, MemberInput
 from tensorpack._io.file_object import ObjectInput
@@ -20,7 +20,7 @@ from tensorpack._io.input import Input
 from tensorpack._io.output import atomic_file
 from tensorpack._io.target import Target
 from tensorpack._source.source import Source
-from tensorpack._tensor.chunks import CHUNK_BYTES, copy_bytes
+from tensorpack._tensor.chunks import CHUNK_BYTES, are_identical, copy_bytes
 from tensorpack._tensor.core import Shape, Shifted, Tensor, Tensors, stored
 from tensorpack._tensor.orders import arranged, transposed
 from tensorpack._tensor.views import (
@@ -145,7 +145,7 @@ def _check_shared_storage(
         edited = [name for name in names if name in changes.new]
         for name in names if edited else ():
             old = model.listed[name]
-            if not are_equal(_read_back(written, old, known[name]), changes.new.get(name, old)):
+            if not are_identical(_read_back(written, old, known[name]), changes.new.get(name, old)):
                 others = [other for other in (*edited, *names) if other != name]
                 reason = f"it shares its storage with {name!r}, whose values would then be wrong"
                 raise _cannot_replace(model, others[0], reason)

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorpack._formats._shared.edits import are_equal, fitted_candidates, new_tensor
+from tensorpack._formats._shared.edits import fitted_candidates, new_tensor
 from tensorpack._formats.onnx.graph import GraphValue
 from tensorpack._formats.onnx.source import ListedNames
 from tensorpack._source.source import Source
+from tensorpack._tensor.chunks import are_identical
 from tensorpack._tensor.core import (
     Tensor,
     is_constant,
@@ -78,4 +79,4 @@ def _same_edit(first: Tensor | None, second: Tensor | None) -> bool:
     """None stands for no edit."""
     if first is None or second is None:
         return first is second
-    return are_equal(first, second)
+    return are_identical(first, second)

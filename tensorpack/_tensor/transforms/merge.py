@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from tensorpack._base.errors import refusal
 from tensorpack._base.notes import Note, Topic, summarize
-from tensorpack._tensor.chunks import are_identical
+from tensorpack._tensor.chunks import are_tied_or_identical
 from tensorpack._tensor.core import Attrs, Tensor, Tensors
 from tensorpack._tensor.transforms.names import aliases
 
@@ -80,7 +80,7 @@ def _with_old_ties(old: Tensors, new: Tensors) -> dict[str, Tensor]:
         first = result[first_name]
         if first_name == name:
             result[name] = _with_a_tie(tensor)
-        elif are_identical(first, tensor):
+        elif are_tied_or_identical(first, tensor):
             result[name] = replace(first, attrs=tensor.attrs)
     return result
 
@@ -99,7 +99,7 @@ def _with_aliases(file: str, new: Tensors, originals: dict[str, str]) -> dict[st
             continue
         first_name, *other_names = given_names
         for name in other_names:
-            if not are_identical(new[first_name], new[name]):
+            if not are_tied_or_identical(new[first_name], new[name]):
                 cause = f"{first_name!r} and {name!r} are one tensor, and are given two values"
                 raise refusal("bad_argument", file, cause, "Give only one of them.")
         weight = _with_a_tie(new[first_name])

@@ -10,8 +10,9 @@ import numpy as np
 
 from tensorpack._base.notes import Topic
 from tensorpack._tensor.axes import turned
-from tensorpack._tensor.core import Attrs, Tensor, Tensors
+from tensorpack._tensor.core import Tensor, Tensors
 from tensorpack._tensor.layer import role_of
+from tensorpack._tensor.transforms.quantized import is_quantized
 from tensorpack._tensor.views import take
 
 TURNED = Topic(
@@ -32,11 +33,7 @@ def needs_turning(tensor: Tensor) -> bool:
     """A quantized weight does not, since its name is not PyTorch's."""
     attrs = tensor.attrs
     has_torchs_name = attrs.get("recovered_name") is True or "alias_of" in attrs
-    return has_torchs_name and is_in_out_weight(tensor) and not _is_quantized(attrs)
-
-
-def _is_quantized(attrs: Attrs) -> bool:
-    return "quant_scale" in attrs or "quant_scheme" in attrs
+    return has_torchs_name and is_in_out_weight(tensor) and not is_quantized(attrs)
 
 
 def names_to_turn(tensors: Tensors) -> list[str]:

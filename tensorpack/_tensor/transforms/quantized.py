@@ -8,7 +8,7 @@ evidence: `fc.weight` of small numbers beside `fc.weight_scale`, or `fc.qweight`
 import re
 from collections.abc import Iterator, Mapping
 
-from tensorpack._tensor.core import Tensor
+from tensorpack._tensor.core import Attrs, Tensor
 from tensorpack._tensor.transforms.names import QUANTIZER
 
 QUANTIZED_SUFFIX = "_quantized"  # onnxruntime's quantizer adds this to a name
@@ -21,6 +21,11 @@ _SCALE_NAME = re.compile(
 _DATA_SUFFIXES = ("", QUANTIZED_SUFFIX, "_qdata", "_packed", "_blocks")
 _DATA_IN_MODULE = ("weight", "qweight", "weight_packed")
 _WORDS_OF_PACKED_DATA = ("int32", "uint32")
+
+
+def is_quantized(attrs: Attrs) -> bool:
+    """Whether a tensor's own attributes say that what it stores is not its real values."""
+    return "quant_scale" in attrs or "quant_scheme" in attrs
 
 
 def is_marked_as_scale(tensor: Tensor) -> bool:

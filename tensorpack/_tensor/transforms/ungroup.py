@@ -24,6 +24,7 @@ from tensorpack._tensor.core import Tensor, Tensors, from_elements, read_element
 from tensorpack._tensor.layer import CONVOLUTIONS, axes_attrs, kind_of, role_of
 from tensorpack._tensor.orders import arranged
 from tensorpack._tensor.transforms.names import aliases, matching
+from tensorpack._tensor.transforms.quantized import is_quantized
 
 _TYPES_WITHOUT_ZERO = ("string", "float8_e8m0fnu")
 _BIAS_WORDS = {"weight": "bias", "kernel": "bias", "Weights": "Bias"}
@@ -133,7 +134,7 @@ def ungroup(file: str, tensors: Tensors) -> tuple[dict[str, Tensor], list[str]]:
 
 def _dense_weight(file: str, name: str, weight: Tensor, count: object) -> Tensor:
     groups = _checked_count(file, name, weight, count)
-    if "quant_scale" in weight.attrs or weight.dtype.name in _TYPES_WITHOUT_ZERO:
+    if is_quantized(weight.attrs) or weight.dtype.name in _TYPES_WITHOUT_ZERO:
         cause = f"cannot ungroup {name!r}, since it is quantized or its type has no zero"
         raise refusal("unsupported", file, cause, "Add --dequantize, or exclude it.")
     if not has_own_axes(weight.attrs):

@@ -3,16 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tensorpack._base.names import dotted
+from tensorpack._base.names import dotted, is_within
 from tensorpack._tpk.tree.nodes import Kind, Label, TreeNode, dict_node, scalar_node
 
 # Any other label is true only of a container that has all its items.
 _LABELS_OF_ANY_PART = (Label.TUPLE, Label.ORDERED_DICT, Label.COUNTER)
-
-
-def is_within(name: str, path: str) -> bool:
-    """Whether a dotted name is this path, or goes on from it."""
-    return name == path or name.startswith(f"{path}.")
 
 
 def chosen_part(root: TreeNode, paths: Iterable[str]) -> tuple[TreeNode, set[str]]:

@@ -273,6 +273,7 @@ def test_an_unsupported_tensor_is_listed_and_does_not_block_the_others(fields, t
     onnx.save(model_of(nodes, weights, ["x"], ["y"]), path := tmp_path / "a.onnx")
     listing = tensorpack.info(path)
     assert [tensor.dtype for tensor in listing.tensors] == ["unknown", "float32"]
+    assert listing.parameters == 3
     assert "'odd'" in listing.notes[-1].message
     assert facts(tensorpack.load(path, names="w")["w"]) == facts(floats(3))
     assert list(packed(path.read_bytes(), exclude="odd")[0]) == ["w"]

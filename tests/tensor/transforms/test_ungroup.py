@@ -57,3 +57,12 @@ def test_groups_that_contradict_the_source_are_refused():
     source = SOURCES / "onnx/torch_export_legacy_grouped_conv.onnx"
     with refused("bad_argument", "has 2 groups, not 3"):
         tensorpack.pack(source, io.BytesIO(), groups={"conv2.weight": 3})
+
+
+@pytest.mark.parametrize("mark", [{"quant_scale": "scale"}, {"quant_scheme": "a table of codes"}])
+def test_a_quantized_weight_is_refused_since_its_zero_is_not_the_stored_zero(mark):
+    tensors = {"w": np.ones((4, 1, 3, 3), np.uint8), "scale": np.float32(0.5)}
+    attrs = {"w": {"layer": "conv", "role": "weight", "groups": 4, **mark}}
+    tensorpack.write(source := io.BytesIO(), tensors, attrs=attrs)
+    with refused("unsupported", "'w'", "quantized"):
+        tensorpack.pack(source, io.BytesIO(), ungroup=True)

@@ -11,6 +11,7 @@ from tensorpack._tensor.axes import Unfit
 from tensorpack._tensor.core import Attrs, Shape, Tensor, Tensors
 from tensorpack._tensor.layer import CONVOLUTIONS, RECURRENT, LayerKind, kind_of, role_of
 from tensorpack._tensor.transforms.names import one_name_each
+from tensorpack._tensor.transforms.quantized import is_quantized
 from tensorpack._tensor.transforms.torch_layout import products
 from tensorpack._tensor.transforms.torch_layout.conversion import Conversion, Module, unchanged
 from tensorpack._tensor.transforms.torch_layout.flattening import (
@@ -174,7 +175,7 @@ class _Quantized(Unfit):
 def _check_values_are_plain(module: Module) -> None:
     for tensor in module.members.values():
         is_number = tensor.dtype.kind in ("float", "complex") or role_of(tensor.attrs) == "state"
-        if any(key.startswith("quant_") for key in tensor.attrs):
+        if is_quantized(tensor.attrs):
             raise _Quantized("it is quantized")
         if not is_number:
             raise Unfit(f"its {role_of(tensor.attrs)} is {tensor.dtype.name}")
