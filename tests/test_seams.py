@@ -79,6 +79,13 @@ def test_torch_gets_the_right_values_of_a_pair(pair, tmp_path):
 # Going back out.
 
 
+@pytest.fixture(params=seams.TARGETS)
+def target(request):
+    if request.param.endswith(".mat"):
+        pytest.importorskip("scipy")
+    return request.param
+
+
 def unpacked(target):
     """A MAT file has no dots in its names, and no vectors."""
     tensors = tensorpack.load(target)
@@ -95,14 +102,12 @@ def expected_in(target, features):
     return want
 
 
-@pytest.mark.parametrize("target", seams.TARGETS)
 @pytest.mark.parametrize("feature", seams.FEATURES)
 def test_a_file_with_each_feature_unpacks_to_each_target(feature, target, tmp_path):
     tensorpack.unpack(seams.packed([feature], tmp_path), tmp_path / target)
     assert all_facts(unpacked(tmp_path / target)) == all_facts(expected_in(target, [feature]))
 
 
-@pytest.mark.parametrize("target", seams.TARGETS)
 @pytest.mark.parametrize("pair", seams.UNPACK_PAIRS, ids=" + ".join)
 @pytest.mark.parametrize("call", CALLS)
 def test_a_pair_of_options_unpacks_to_each_target(pair, target, call, tmp_path):
