@@ -6,6 +6,7 @@ in its frame table.
 
 import math
 import sys
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -192,6 +193,25 @@ def check_tensor(stored: StoredBytes, entry: Entry) -> None:
         _read_decoded(stored, entry, start, buffer[: length - start], inflate_strictly)
 
 
+def rehearsal_jobs(stored: StoredBytes, entry: Entry) -> list[Job]:
+    """Jobs that together raise whatever a read of a tensor would raise, and keep no values."""
+    check_decodable(stored.index, entry)
+    length = decoded_length(stored.index, entry)
+    step = max(stored.read_size, smallest_read(stored.index, entry))
+    ranges = pairwise([*range(0, length, step), length])
+    return [partial(_rehearse, stored, entry, start, stop) for start, stop in ranges]
+
+
+def _rehearse(stored: StoredBytes, entry: Entry, start: int, stop: int) -> None:
+    if is_raw(entry) or entry.dtype_code in TYPES_WITH_VALUE_RULES:
+        _read_decoded(stored, entry, start, allocate(stop - start, np.uint8).data)
+        return
+    # Interleaving the planes takes as long as inflating them, and cannot fail.
+    data = _stored_frames(stored, entry, stored.index.frame_table(entry), start, stop)
+    for _ in _frames(stored.index, entry, data, start, stop, inflate_quickly):
+        pass
+
+
 def check_tensor_values(stored: StoredBytes, entry: Entry) -> None:
     """Apply rules 35 and 36 to all of a raw tensor, and read no more than they need."""
     if entry.dtype_code == STRING.code:
@@ -236,21 +256,42 @@ def _read_range(
     buffer: memoryview,
     inflate: Inflate,
 ) -> None:
-    stored_start = table.stored_bounds.item(start // table.frame_size)
-    stored_stop = table.stored_bounds.item(ceil_div(start + len(buffer), table.frame_size))
-    data = stored.read(entry, stored_start, stored_stop)
+    data = _stored_frames(stored, entry, table, start, start + len(buffer))
     _decode_frames(stored.index, entry, data, start, buffer, inflate)
+
+
+def _stored_frames(
+    stored: StoredBytes, entry: Entry, table: FrameTable, start: int, stop: int
+) -> memoryview:
+    """The checked bytes of the frames that hold a range of the decoded bytes."""
+    stored_start = table.stored_bounds.item(start // table.frame_size)
+    stored_stop = table.stored_bounds.item(ceil_div(stop, table.frame_size))
+    return stored.read(entry, stored_start, stored_stop)
 
 
 def _decode_frames(
     index: Index, entry: Entry, data: memoryview, start: int, buffer: memoryview, inflate: Inflate
 ) -> None:
-    """Fill `buffer` with the decoded bytes from `start` on (rule 39).
+    """Fill `buffer` with the decoded bytes from `start` on. `data` is as in `_frames`."""
+    stop = start + len(buffer)
+    for frame_start, frame_stop, planes in _frames(index, entry, data, start, stop, inflate):
+        wanted = buffer[max(frame_start - start, 0) : frame_stop - start]
+        if len(wanted) == frame_stop - frame_start:
+            interleave(planes, wanted)
+        else:
+            frame = allocate(frame_stop - frame_start, np.uint8).data
+            interleave(planes, frame)
+            wanted[:] = frame[max(start - frame_start, 0) : stop - frame_start]
+
+
+def _frames(
+    index: Index, entry: Entry, data: memoryview, start: int, stop: int, inflate: Inflate
+) -> Iterator[tuple[int, int, list[Array]]]:
+    """The start, the stop and the planes of each frame in a range of the decoded bytes (rule 39).
 
     `data` is stored bytes that have passed their checksums. It begins with the frame of `start`.
     """
     table = index.frame_table(entry)
-    stop = start + len(buffer)
     for frame_start in range(align_down(start, table.frame_size), stop, table.frame_size):
         frame_stop = min(frame_start + table.frame_size, table.decoded_length)
         number = frame_start // table.frame_size
@@ -262,11 +303,4 @@ def _decode_frames(
             problem = f"has an invalid zlib stream in {place} ({error})"
             raise index.invalid_tensor("bad_stream", entry.position, problem) from None
         data = data[sum(sizes) :]
-
-        wanted = buffer[max(frame_start - start, 0) : frame_stop - start]
-        if len(wanted) == frame_stop - frame_start:
-            interleave(planes, wanted)
-        else:
-            frame = allocate(frame_stop - frame_start, np.uint8).data
-            interleave(planes, frame)
-            wanted[:] = frame[max(start - frame_start, 0) : stop - frame_start]
+        yield frame_start, frame_stop, planes

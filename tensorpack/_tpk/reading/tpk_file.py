@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +20,6 @@ from tensorpack._tensor.core import (
     Order,
     Shape,
     Tensor,
-    read_bytes,
     to_array,
     unreadable,
 )
@@ -251,10 +249,7 @@ class TpkFile:
         """Raise whatever a read of these tensors would raise, on threads, and keep no values."""
         jobs = []
         for entry in {entry.offset: entry for entry in self.entries(names)}.values():
-            tensor = self.tensor(entry)
-            step = max(self._stored.read_size, decode.smallest_read(self.index, entry))
-            for start in range(0, tensor.nbytes, step):
-                jobs.append(partial(_read_and_drop, tensor, start, start + step))
+            jobs += decode.rehearsal_jobs(self._stored, entry)
         run_jobs(jobs, self._file.workers)
 
     def verify(self) -> None:
@@ -298,10 +293,6 @@ class TpkFile:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _read_and_drop(tensor: Tensor, start: int, stop: int) -> None:
-    read_bytes(tensor, start, min(stop, tensor.nbytes))
 
 
 @dataclass(frozen=True)
