@@ -84,8 +84,8 @@ def pytest_collection_finish():
 def pytest_cmdline_main(config):
     """Use every core for a broad run. This is a wrapper so that it acts before pytest-xdist."""
     if _should_start_workers(config):
-        config.option.numprocesses = "auto"
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The workers use every core already.
+        config.option.numprocesses = "auto"
         config.option.maxprocesses = config.option.maxprocesses or MAX_WORKERS
         if config.option.dist == "no":
             # Neighbouring tests stay on one worker, where they share their fixtures.

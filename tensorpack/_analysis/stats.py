@@ -128,7 +128,8 @@ def _summarize_each(tensors: Mapping[str, Tensor]) -> tuple[TensorStats, ...]:
 def _stats_of_values(name: str, tensor: Tensor) -> TensorStats:
     values, type_name = as_values(tensor)
     block = block_type_of(tensor)
-    if block is None or values is not tensor:
+    was_decoded = values is not tensor
+    if block is None or was_decoded:
         return replace(tensor_stats(name, values), dtype=type_name)
     shape = value_shape(tensor.shape, tensor.attrs)
     return TensorStats(name, block.name, shape, is_constant(tensor.attrs), examined=False)

@@ -256,7 +256,8 @@ class Source:
 
     def losses_among(self, names: Sequence[str] | None) -> list[Note]:
         """The notes that a caller who asked for these tensors, or for all, has to be warned of."""
-        losses = self._losses()
+        # A tree has the true keys, and shows no tensor's name.
+        losses = self.log.losses(apart_from=() if self.tree is None else _NAME_CHANGES)
         if names is None or not losses:
             return losses
         wanted = {*names, self._own_name}
@@ -264,18 +265,15 @@ class Source:
 
     def losses_within(self, paths: Sequence[str] | None) -> list[Note]:
         """`losses_among`, for a caller who asked for the values at these dotted paths."""
+        losses = self.losses_among(None)
         if paths is None:
-            return self._losses()
+            return losses
 
         def is_wanted(name: str) -> bool:
             is_on_a_path = any(is_within(name, path) or is_within(path, name) for path in paths)
             return is_on_a_path or name == self._own_name
 
-        return [note for note in self._losses() if any(map(is_wanted, note.names))]
-
-    def _losses(self) -> list[Note]:
-        # A tree has the true keys, and shows no tensor's name.
-        return self.log.losses(apart_from=() if self.tree is None else _NAME_CHANGES)
+        return [note for note in losses if any(map(is_wanted, note.names))]
 
     @property
     def _own_name(self) -> str:

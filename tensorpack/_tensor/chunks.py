@@ -31,7 +31,10 @@ def copy_bytes(file: IO[bytes], read_into: ReadInto, size: int) -> None:
 
 
 def are_tied_or_identical(first: Tensor, second: Tensor) -> bool:
-    """`are_identical`, which reads no tied tensors. Ties say nothing between two files' tensors."""
+    """As `are_identical`, but tied tensors are not read.
+
+    Both tensors must be from one source, since two sources may use the same tie key.
+    """
     is_tied = first.tie is not None and first.tie == second.tie
     return is_tied or are_identical(first, second)
 

@@ -46,8 +46,10 @@ def _protect_data_files(target: Target, model: Source) -> None:
 
 def _check_all_readable(model: Source) -> None:
     """The new model could not bring along the external data of a tensor that cannot be read."""
-    for error in filter(None, map(why_unreadable, model.tensors.values())):
-        raise reworded(error, advice="Give --into a model that has no such tensor.")
+    for tensor in model.tensors.values():
+        error = why_unreadable(tensor)
+        if error is not None:
+            raise reworded(error, advice="Give --into a model that has no such tensor.")
 
 
 def _notes(listing: ModelListing, edits: Edits, output_notes: list[Note]) -> list[Note]:
