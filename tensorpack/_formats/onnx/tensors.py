@@ -215,12 +215,13 @@ class TensorDecoder:
         shape = tuple(message.dims)
         self._source.check_shape(name, shape)
         values = self._dense(name, message.values)
-        if why_unreadable(values):
-            return values
         if values.size or message.indices.data_type:
             indices = self._dense(name, message.indices)
         else:
             indices = from_array(np.zeros(0, np.int64))
+        for part in (values, indices):
+            if why_unreadable(part):
+                return part
 
         # Each value has either its position in row-major order, or an index for each axis.
         fitting_shapes = [(values.size,), (values.size, len(shape))]

@@ -282,6 +282,15 @@ def test_an_unsupported_tensor_is_listed_and_does_not_block_the_others(fields, t
         tensorpack.unpack(edited, tmp_path / "new.onnx", into=path)
 
 
+@pytest.mark.parametrize("part", ["values", "indices"])
+def test_an_unsupported_part_of_a_sparse_tensor_is_not_called_damage(part):
+    values = numpy_helper.from_array(floats(2), "w")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64([0, 2])), [3])
+    getattr(sparse, part).data_type = 99
+    with refused("unsupported_dtype", "'w'", "99"):
+        packed(model_of(sparse_initializer=[sparse]))
+
+
 def test_a_model_cut_anywhere_is_refused():
     data = LEGACY.read_bytes()
     for size in range(len(data)):
